@@ -1,0 +1,18 @@
+"""From whatever holds a user's images to batches of decoded ones."""
+
+from whyood.images.decode import Picture, decode, thumbnail
+from whyood.images.sample import Sample, Source
+from whyood.images.sources import Images, open_source
+from whyood.images.stream import ImageBatch, stream
+
+__all__ = [
+    "ImageBatch",
+    "Images",
+    "Picture",
+    "Sample",
+    "Source",
+    "decode",
+    "open_source",
+    "stream",
+    "thumbnail",
+]
