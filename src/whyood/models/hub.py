@@ -1,0 +1,55 @@
+"""Getting a model's files from the Hugging Face hub."""
+
+from pathlib import Path
+
+import huggingface_hub
+
+from whyood.errors import WhyoodError, first_line
+
+WEIGHT_FILES = ("model*.safetensors", "model.safetensors.index.json")
+# Never code or pickles.
+_FILES = ["*config.json", "tokenizer.json", "special_tokens_map.json", "vocab.*", "merges.txt", *WEIGHT_FILES]
+
+
+def fetch(model: str, revision: str | None = None) -> tuple[Path, str | None]:
+    """The folder that holds `model`, and its hub revision, which is None for a local folder.
+
+    A cached copy is used without asking the hub.
+    """
+    if Path(model).is_dir():
+        folder, revision = Path(model), None
+    else:
+        folder = _cached(model, revision) or _download(model, revision)
+        revision = folder.name
+    if not _whole(folder):
+        raise WhyoodError(f"the model {model} needs config.json and model.safetensors, and lacks one")
+    return folder, revision
+
+
+def _whole(folder: Path) -> bool:
+    shards = sorted(folder.glob("model-*-of-*.safetensors"))
+    sharded = bool(shards) and shards[0].stem.endswith(f"-of-{len(shards):05d}")
+    return (folder / "config.json").is_file() and (sharded or (folder / "model.safetensors").is_file())
+
+
+def _cached(model: str, revision: str | None) -> Path | None:
+    config = huggingface_hub.try_to_load_from_cache(_checked(model), "config.json", revision=revision)
+    return Path(config).parent if isinstance(config, str) and _whole(Path(config).parent) else None
+
+
+def _checked(model: str) -> str:
+    try:
+        huggingface_hub.utils.validate_repo_id(model)
+    except ValueError as error:
+        raise WhyoodError(f"the model {model!r} is neither a folder nor a hub id (owner/name)") from error
+    return model
+
+
+def _download(model: str, revision: str | None) -> Path:
+    try:
+        return Path(huggingface_hub.snapshot_download(model, revision=revision, allow_patterns=_FILES, etag_timeout=15))
+    except Exception as error:  # the hub's and its HTTP client's errors share no base
+        raise WhyoodError(
+            f"the model {model!r} is not a folder, is not cached, and can't be downloaded: check its name "
+            f"and the network ({first_line(error)})"
+        ) from error

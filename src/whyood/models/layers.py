@@ -1,0 +1,171 @@
+"""Finding a model's head, last feature map and stages, by watching one forward pass."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from whyood.errors import WhyoodError, some
+from whyood.models.head import Head
+
+# What happens inside these is pooling, even where it still has a value for each position.
+_POOLING = {"attn_pool", "pooler", "head"}
+
+
+class Site(NamedTuple):
+    """A module's name, and which of its calls in a forward pass: one ReLU often serves many layers."""
+
+    name: str
+    call: int
+
+
+@dataclass(frozen=True)
+class Layers:
+    """`head` is None for a model that outputs features, and `map` for one with no spatial layer."""
+
+    head: str | None
+    map: Site | None
+    stages: tuple[Site, ...]
+    spatial: dict[str, Site]
+    """The last call of each module whose output is a map."""
+
+
+@dataclass(frozen=True)
+class _Call:
+    site: Site
+    module: nn.Module
+    grid: tuple[int, int]
+
+    @property
+    def depth(self) -> int:
+        return self.site.name.count(".")
+
+
+def first_tensor(output: Any) -> Tensor | None:
+    """The main tensor of what a module returned."""
+    if isinstance(output, Mapping):
+        output = output.get("logits", list(output.values()))
+    while isinstance(output, tuple | list) and output:
+        output = output[0]
+    return output if isinstance(output, Tensor) else None
+
+
+def as_map(output: Tensor | None, inputs: Tensor) -> Tensor | None:
+    """A view of `output` as (images, channels, height, width), or None if it has no positions.
+
+    Channels may come first or last, and a transformer's class and register tokens are dropped.
+    """
+    if output is None or output.ndim not in (3, 4) or len(output) != len(inputs):
+        return None
+    aspect = inputs.shape[3] / inputs.shape[2]
+    if output.ndim == 3:
+        tokens = output.shape[1]
+        height = math.isqrt(int(tokens / aspect + 1e-6))
+        width = round(height * aspect)
+        if not 0 <= tokens - height * width <= 8:
+            return None
+        output = output[:, tokens - height * width :].unflatten(1, (height, width)).permute(0, 3, 1, 2)
+    else:
+        _, a, b, c = output.shape
+        if abs(math.log(b / a / aspect)) < abs(math.log(c / b / aspect)):
+            output = output.permute(0, 3, 1, 2)
+    return output if min(output.shape[2:]) > 1 else None
+
+
+@contextmanager
+def watching(
+    model: nn.Module, names: Iterable[str], see: Callable[[Site, nn.Module, Any, Any], None]
+) -> Iterator[None]:
+    """Call `see(site, module, inputs, output)` after each call of the named modules."""
+
+    def hook_for(name: str) -> Callable[[nn.Module, Any, Any], None]:
+        calls = iter(range(1 << 30))
+        return lambda module, inputs, output: see(Site(name, next(calls)), module, inputs, output)
+
+    handles = [model.get_submodule(name).register_forward_hook(hook_for(name)) for name in set(names)]
+    try:
+        yield
+    finally:
+        for handle in handles:
+            handle.remove()
+
+
+def find_layers(model: nn.Module, inputs: Tensor, head: str | None, map: str | None, *, headless: bool) -> Layers:
+    """Find the layers, or check the ones named. The head must reproduce the model's own output."""
+    modules = {name: module for name, module in model.named_modules() if name}
+    for name in (head, map):
+        if name is not None and name not in modules:
+            raise WhyoodError(f"the model has no layer {name!r}; its last are {some(reversed(modules), 6)}")
+    calls: list[_Call] = []
+    linears: dict[str, Tensor] = {}
+
+    def see(site: Site, module: nn.Module, arguments: Any, output: Any) -> None:
+        found = as_map(first_tensor(output), inputs)
+        if found is not None:
+            calls.append(_Call(site, module, (found.shape[2], found.shape[3])))
+        elif isinstance(module, nn.Linear | nn.Conv2d) and arguments:
+            features = arguments[0].flatten(1)
+            if features.shape == (len(inputs), module.weight[0].numel()):
+                linears[site.name] = Head.of(module)(features.cpu())
+
+    with torch.no_grad(), watching(model, modules, see):
+        output = first_tensor(model(inputs))
+    if output is None or len(output) != len(inputs):
+        raise WhyoodError("the model must return a tensor with a row for each image")
+    head = None if headless else _find_head(linears, output.flatten(1).cpu(), head)
+
+    spatial = {call.site.name: call.site for call in calls}
+    if map is not None and map not in spatial:
+        raise WhyoodError(f"the layer {map!r} gives no feature map; the last that do are {some(reversed(spatial))}")
+    calls = [call for call in calls if not _POOLING & set(call.site.name.split(".")[:-1])]
+    last = spatial[map] if map else calls[-1].site if calls else None
+    return Layers(head, last, _stages(calls), spatial)
+
+
+def _find_head(linears: dict[str, Tensor], output: Tensor, named: str | None) -> str | None:
+    """A model may end in a softmax or its logarithm. One that ends in no linear layer outputs features."""
+    for name in [named] if named else reversed(linears):
+        logits = linears.get(name)
+        if logits is not None and logits.shape == output.shape:
+            forms = (logits, logits.log_softmax(1), logits.softmax(1), logits.sigmoid())
+            if any((form - output).abs().max() <= 2e-3 * output.abs().max() + 1e-6 for form in forms):
+                return name
+    if named:
+        raise WhyoodError(
+            f"the layer {named!r} is not the model's head: W·h + b there doesn't give the model's output"
+            + (f"; its linear layers are {some(reversed(linears))}" if linears else "")
+        )
+    return None
+
+
+def _stages(calls: list[_Call]) -> tuple[Site, ...]:
+    """A transformer's blocks, or what a CNN last makes at each resolution."""
+    by_grid = defaultdict(list)
+    for call in calls:
+        by_grid[call.grid].append(call)
+    if len(by_grid) == 1:
+
+        def family(call: _Call) -> tuple[str, type]:
+            return call.site.name.rpartition(".")[0], type(call.module)
+
+        weights: Counter[tuple[str, type]] = Counter()
+        sizes = Counter(family(call) for call in calls)
+        for call in calls:
+            weights[family(call)] += _parameters(call) * (sizes[family(call)] > 1)
+        blocks, weight = weights.most_common(1)[0]
+        if weight:
+            return tuple(call.site for call in calls if family(call) == blocks)
+    stages = []
+    for level in by_grid.values():
+        main = max(level, key=_parameters)
+        stages.append([call for call in level[level.index(main) :] if call.depth <= main.depth][-1].site)
+    return tuple(stages)
+
+
+def _parameters(call: _Call) -> int:
+    return sum(parameter.numel() for parameter in call.module.parameters())

@@ -1,0 +1,136 @@
+"""How an image becomes a model's input, as plain data that a monitor can save."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from whyood.errors import ImageError, UsageError
+from whyood.specs import parse_settings
+
+MAX_SIDE = 4096
+_FILTERS = {resampling.name.lower(): resampling for resampling in Image.Resampling}
+_KEYS = ("size", "resize", "interpolation", "mean", "std", "channels")
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """Resize, crop the centre, scale to 0-1 and normalise.
+
+    `size` is the input's (height, width). `resize` is the shorter side before cropping, or a (height,
+    width); with None the whole frame is squeezed to `size` and nothing is cropped.
+    """
+
+    size: tuple[int, int] = (224, 224)
+    resize: int | tuple[int, int] | None = None
+    interpolation: str = "bilinear"
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    channels: int = 3
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", _pair(self.size))
+        for name in ("mean", "std"):
+            object.__setattr__(self, name, tuple(np.ravel(getattr(self, name)).astype(float).tolist()))
+        before = _pair(self.size if self.resize is None else self.resize)
+        if not all(0 < side <= MAX_SIDE for side in (*self.size, *before)):
+            raise UsageError(f"preprocess: sizes must be from 1 to {MAX_SIDE}")
+        if self.interpolation not in _FILTERS:
+            raise UsageError(f"preprocess: interpolation must be one of {', '.join(_FILTERS)}")
+        if self.channels not in (1, 3) or not {len(self.mean), len(self.std)} <= {1, self.channels}:
+            raise UsageError("preprocess: channels must be 1 or 3, and mean and std one value or one a channel")
+        if not (np.isfinite(self.mean + self.std).all() and min(self.std) > 0):
+            raise UsageError("preprocess: mean must be finite, and std above 0")
+
+    @classmethod
+    def parse(cls, text: str, base: "Preprocess | None" = None) -> "Preprocess":
+        """Read `imagenet`, or settings such as `size=32,mean=0.5/0.5/0.5,std=0.25`, on top of `base`.
+
+        A new `size` without a `resize` keeps the whole frame.
+        """
+        first, _, rest = text.partition(",")
+        if first.strip().lower() == "imagenet":
+            base, text = IMAGENET, rest
+        settings = parse_settings(text, _KEYS, "preprocess")
+        if base is None and "size" not in settings:
+            raise UsageError("preprocess needs a size, as in size=224,mean=0.5,std=0.5")
+        values: dict[str, Any] = {"resize": None} if "size" in settings else {}
+        for key, value in settings.items():
+            try:
+                values[key] = _value(key, value.lower())
+            except ValueError as error:
+                raise UsageError(f"preprocess: can't read {key}={value}") from error
+        return replace(base or cls(), **values)
+
+    @property
+    def side(self) -> int:
+        """The longest side that an image is resized to."""
+        return max(_pair(self.resize or self.size))
+
+    def __call__(self, image: Image.Image) -> Tensor:
+        """The uint8 pixels (channels, height, width) of an RGB image."""
+        return self.cropped(self.resized(image))
+
+    def resized(self, image: Image.Image) -> Image.Image:
+        if self.channels == 1:
+            image = image.convert("L")
+        if isinstance(self.resize, int):
+            short, long = sorted(image.size)
+            if long > 1000 * short:
+                raise ImageError(f"{image.width} x {image.height} pixels is too narrow to crop")
+            other = int(self.resize * long / short)
+            height, width = (other, self.resize) if image.width <= image.height else (self.resize, other)
+        else:
+            height, width = self.resize or self.size
+        return image.resize((width, height), _FILTERS[self.interpolation])
+
+    def cropped(self, resized: Image.Image) -> Tensor:
+        height, width = self.size
+        if resized.size != (width, height):
+            left, top = round((resized.width - width) / 2), round((resized.height - height) / 2)
+            resized = resized.crop((left, top, left + width, top + height))
+        return torch.from_numpy(np.atleast_3d(np.array(resized))).permute(2, 0, 1)
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """Pixels (uint8, or floats with 1 as white) to the float32 input, on their device."""
+        scaled = pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()
+        return (scaled - _per_channel(self.mean, scaled)) / _per_channel(self.std, scaled)
+
+    def denormalise(self, inputs: Tensor) -> Tensor:
+        """A model input back to float pixels."""
+        return inputs * _per_channel(self.std, inputs) + _per_channel(self.mean, inputs)
+
+
+def to_image(pixels: Tensor) -> Image.Image:
+    """One image's pixels (channels, height, width) as an RGB picture."""
+    if pixels.dtype != torch.uint8:
+        pixels = (pixels * 255).round().clamp(0, 255).to(torch.uint8)
+    return Image.fromarray(pixels.expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy())
+
+
+def _pair(size: int | Sequence[int]) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else (int(size[0]), int(size[-1]))
+
+
+def _per_channel(values: tuple[float, ...], like: Tensor) -> Tensor:
+    return like.new_tensor(values).view(-1, 1, 1)
+
+
+def _value(key: str, text: str) -> Any:
+    if key in ("mean", "std"):
+        return tuple(float(part) for part in text.replace("/", " ").split())
+    if key == "interpolation":
+        return text
+    if key == "resize" and text == "none":
+        return None
+    if key != "channels" and "x" in text:
+        height, width = text.split("x")
+        return int(height), int(width)
+    return int(text)
+
+
+IMAGENET = Preprocess((224, 224), 256, "bilinear", (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))

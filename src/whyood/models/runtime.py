@@ -1,0 +1,55 @@
+"""Where a model runs, in which precision, and how to tell that it is still the same model."""
+
+import hashlib
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+from whyood.errors import UsageError, first_line
+
+PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def pick_device(name: str | torch.device = "auto") -> torch.device:
+    """With "auto": CUDA or MPS when present, else the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UsageError(f"can't use the device {str(name)!r}: {first_line(error)}") from error
+
+
+def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """With "auto": bfloat16 where the hardware computes in it, else float32."""
+    if precision in PRECISIONS:
+        return PRECISIONS[precision]
+    if precision != "auto":
+        raise UsageError(f"precision must be auto, {', '.join(PRECISIONS)}, not {precision!r}")
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+def weights_digest(module: nn.Module) -> str:
+    """SHA-256 of a module's parameters as float32, whatever their names and order.
+
+    Libraries rename parameters between releases, and that must not look like other weights.
+    """
+    parts = (hashlib.sha256(p.detach().cpu().float().contiguous().numpy().data) for p in module.parameters())
+    return hashlib.sha256(b"".join(sorted(part.digest() for part in parts))).hexdigest()
+
+
+def synthetic_images(count: int = 2, side: int = 224) -> list[Image.Image]:
+    """Fixed pictures of coloured tiles and ramps, made with integers alone so that they never change."""
+    y, x = np.mgrid[:side, :side]
+    images = []
+    for number in range(1, count + 1):
+        tile = x * (2 + number) // side * 7 + y * (3 + number) // side * 13 + number
+        channels = [(tile * step) % 160 + (x * number + y * (step % 3)) * 96 // (side * 4) for step in (37, 59, 84)]
+        images.append(Image.fromarray(np.stack(channels, -1).clip(0, 255).astype(np.uint8)))
+    return images
