@@ -1,0 +1,78 @@
+"""Turning the arrays that a user already has into `Signals`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whyood.errors import WhyoodError
+from whyood.models.detections import Detections
+from whyood.models.signals import Signals, Tap
+
+_SHAPES = {2: "(images, values)", 4: "(images, channels, height, width)"}
+
+
+def as_signals(
+    taps: Sequence[Tap] = (),
+    *,
+    features: Any = None,
+    logits: Any = None,
+    maps: Any = None,
+    pixels: Any = None,
+    layers: Sequence[Any] | None = None,
+    objects: Sequence[Detections] | None = None,
+    labels: Any = None,
+) -> Signals:
+    """Check shapes and lengths. `layers` are inner maps, which `taps` reduce as they would in a model."""
+    inner = [_floats(layer, "layers", 4) for layer in layers or ()]
+    signals = Signals(
+        features=None if features is None else _floats(features, "features", 2),
+        logits=None if logits is None else _floats(logits, "logits", 2),
+        maps=None if maps is None else _floats(maps, "maps", 4),
+        pixels=None if pixels is None else torch.as_tensor(pixels),
+        objects=objects,
+        labels=None if labels is None else _class_numbers(labels),
+        taps={tap.key: [tap.reduce(layer) for layer in inner] for tap in taps if inner},
+    )
+    lengths = {name: len(column) for name, column in signals.columns().items()}
+    lengths |= {f"layer {number}": len(layer) for number, layer in enumerate(inner)}
+    if len(set(lengths.values())) > 1:
+        raise WhyoodError("the arrays differ in length: " + ", ".join(f"{k} {v}" for k, v in lengths.items()))
+    return signals
+
+
+def finite_rows(signals: Signals) -> Tensor:
+    """Which images have no NaN or infinity. A sum finds either, and is much faster than a test of each value."""
+    tensors = [
+        signals.features,
+        signals.logits,
+        signals.maps,
+        *(t for ts in signals.taps.values() for t in ts),
+    ]
+    sums = [tensor.flatten(1).sum(1) for tensor in tensors if tensor is not None and tensor.ndim > 1]
+    return torch.stack(sums).isfinite().all(0) if sums else torch.ones(len(signals), dtype=torch.bool)
+
+
+def _floats(values: Any, name: str, axes: int) -> Tensor:
+    if not isinstance(values, Tensor):
+        try:
+            values = torch.from_numpy(np.require(values, np.float32, ["C", "W"]))
+        except (TypeError, ValueError) as error:
+            raise WhyoodError(f"{name} must be an array of numbers") from error
+    if values.ndim != axes or 0 in values.shape[1:]:
+        raise WhyoodError(f"{name} must have the shape {_SHAPES[axes]}, not {tuple(values.shape)}")
+    return values.detach().to("cpu", torch.float32)
+
+
+def _class_numbers(labels: Any) -> Tensor:
+    """Whole numbers are kept, gaps and all. Names are numbered in sorted order."""
+    values = labels.numpy(force=True) if isinstance(labels, Tensor) else np.asarray(labels)
+    if values.ndim != 1:
+        raise WhyoodError(f"labels must have the shape (images,), not {values.shape}")
+    if values.dtype.kind not in "biuf":
+        values = np.unique(values, return_inverse=True)[1]
+    if not (values >= 0).all() or (values % 1).any():
+        raise WhyoodError("labels must be names, or whole numbers from 0 up")
+    return torch.from_numpy(values.astype(np.int64))

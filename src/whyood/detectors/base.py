@@ -1,0 +1,270 @@
+"""What every detector is: settings, then `fit`, `score` and, where it has more to show, `explain`."""
+
+from collections.abc import Sequence
+from dataclasses import MISSING, dataclass, fields, is_dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whyood.archive import read_archive, write_archive
+from whyood.detectors.arrays import as_signals, finite_rows
+from whyood.detectors.settings import check_types, format_value, setting_names
+from whyood.errors import NotFittedError, UnsuitedError, UsageError, WhyoodError
+from whyood.files import StrPath
+from whyood.models.head import Head
+from whyood.models.network import Network
+from whyood.models.signals import Need, Signals, Tap
+from whyood.models.store import Store
+
+_WIDTHS = {"features": "features", "logits": "logits", "maps": "channels"}
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a detector may use besides signals."""
+
+    head: Head | None = None
+    network: Network | None = None
+    classes: tuple[str, ...] = ()
+    """Names for class numbers, where they are known."""
+    vocabulary: tuple[str, ...] = ()
+    """Names for the concept numbers in `Signals.objects`."""
+    ood: Store | None = None
+    """Examples of unusual images, during `fit` only, where the user gave some."""
+    seed: int = 0
+    keep_images: bool = True
+    """False if no picture of a normal image may be kept."""
+
+    def class_name(self, number: int) -> str:
+        return self.classes[number] if self.classes else str(number)
+
+
+class Detector:
+    """Subclass this as a dataclass whose fields are the settings.
+
+    Declare `needs`, write `_score` and usually `_fit`, and end the names of learned attributes in `_`:
+    those are what is saved. docs/architecture.md has an example.
+    """
+
+    name: ClassVar[str]
+    evidence: ClassVar[str] = ""
+    """What a high score means, in plain words. It is the reason given for an alarm."""
+
+    context: Context = Context()
+    _widths: dict[str, int] | None = None
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = cls.__name__.lower()
+
+    def __post_init__(self) -> None:
+        check_types(self, self.name)
+        self._check_settings()
+
+    # What a method supplies.
+
+    @property
+    def needs(self) -> Need:
+        """What `fit` and `explain` read. A class attribute will do where no setting changes it."""
+        return Need.FEATURES
+
+    @property
+    def scoring_needs(self) -> Need:
+        """What `score` reads, for a method that needs less there."""
+        return self.needs
+
+    @property
+    def taps(self) -> Sequence[Tap]:
+        """The inner layers that it reads."""
+        return ()
+
+    @property
+    def uses_ood(self) -> bool:
+        """Whether it learns from `Context.ood`."""
+        return False
+
+    def _check_settings(self) -> None:
+        """Check ranges with `self._require`. Types have been checked against the annotations."""
+
+    def _fit(self, data: Store) -> None:
+        """Learn from normal images. Raise UnsuitedError if the method can't work on this model."""
+
+    def _score(self, signals: Signals) -> Tensor:
+        """A score for each image of a batch: higher is more unusual."""
+        raise NotImplementedError
+
+    def reasons(self, signals: Signals) -> list[str]:
+        """For each image, what its score would mean if it raised the alarm."""
+        return [self.evidence or f"unusual by the {self.name} score"] * len(signals)
+
+    def explain(self, signals: Signals) -> Any:
+        """A dataclass that shows the evidence for one image, or None. `report/views` draws it."""
+        return None
+
+    def describe(self) -> Any:
+        """A dataclass that shows what was learned, or None."""
+        return None
+
+    # What users call.
+
+    def fit(
+        self,
+        data: Store | Signals | None = None,
+        context: Context | None = None,
+        *,
+        head: Any = None,
+        **arrays: Any,
+    ) -> Self:
+        """Learn from `features=`, `logits=`, `maps=`, `layers=`, `objects=`, `labels=` and `head=`, as needed.
+
+        `head` is an `nn.Linear` or a (weight, bias) pair. With it, logits follow from features.
+        """
+        self._forget()
+        self.context = context or Context()
+        if head is not None:
+            self.context = replace(self.context, head=Head.of(head))
+        if Need.HEAD in self.needs and self.context.head is None:
+            raise UnsuitedError(f"{self.name} needs a linear head: give labels or a classifier, or pass head=")
+        store = self._read(data, arrays, self.needs, fitting=True)
+        if not len(store):
+            raise WhyoodError(f"{self.name} can't be fitted on no images")
+        if Need.LABELS in self.needs:
+            store = self._with_labels(store)
+        store = store.only(self.needs, self.taps)
+        try:
+            with torch.no_grad():
+                self._fit(store)
+        except UnsuitedError as error:
+            raise UnsuitedError(f"{self.name} {error}") from error
+        self.context = replace(self.context, ood=None)
+        columns = store.signals.columns()
+        self._widths = {name: columns[name].shape[1] for name in _WIDTHS if name in columns}
+        return self
+
+    def score(self, data: Store | Signals | None = None, **arrays: Any) -> np.ndarray:
+        """A float64 score for each image, from the same kinds of array as `fit`. Higher is more unusual."""
+        widths = self._fitted()
+        store = self._read(data, arrays, self.scoring_needs, fitting=False).only(self.scoring_needs, self.taps)
+        for name, column in store.signals.columns().items():
+            if name in widths and column.shape[1] != widths[name]:
+                raise WhyoodError(f"{self.name} was fitted on {widths[name]} {_WIDTHS[name]}, not {column.shape[1]}")
+        # Names and pictures are for explanations, and copying them for each batch would cost more than scoring.
+        batches = store.with_columns(paths=None, thumbnails=None, labels=None, groups=None).batches()
+        with torch.no_grad():
+            scores = [torch.as_tensor(self._score(batch)).numpy(force=True) for batch in batches]
+        return np.concatenate(scores, dtype=np.float64) if scores else np.zeros(0)
+
+    def settings(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in setting_names(type(self))}
+
+    @property
+    def spec(self) -> str:
+        """The name and the settings that differ from the defaults, as one would type them."""
+        defaults = {item.name: item.default for item in fields(self)} if is_dataclass(self) else {}
+        changed = [f"{k}={format_value(v)}" for k, v in self.settings().items() if v != defaults.get(k, MISSING)]
+        return self.name + (":" + ",".join(changed) if changed else "")
+
+    def save(self, path: StrPath) -> None:
+        """Write the fitted detector to one file, without pickle."""
+        write_archive(path, "detector", self.state())
+
+    @classmethod
+    def load(cls, path: StrPath, network: Network | None = None) -> Self:
+        """Read what `save` wrote. A method that goes back to the model needs its `network` again."""
+        state = read_archive(path, "detector")
+        if state["class"] != cls.__name__:
+            raise WhyoodError(f"{path} holds a {state['class']}, not a {cls.__name__}")
+        return cls(**state["settings"]).load_state(state).use(network)
+
+    def use(self, network: Network | None) -> Self:
+        """Give a loaded detector its model back."""
+        self.context = replace(self.context, network=network)
+        return self
+
+    def state(self) -> dict[str, Any]:
+        """Everything but the network, as a tree that `whyood.archive` can write."""
+        context = self.context
+        return {
+            "name": self.name,
+            "class": type(self).__name__,
+            "builtin": type(self).__module__.startswith("whyood.detectors."),
+            "settings": self.settings(),
+            "widths": self._fitted(),
+            "head": None if context.head is None else context.head.state(),
+            "context": {key: getattr(context, key) for key in ("classes", "vocabulary", "seed", "keep_images")},
+            "learned": {key: value for key, value in vars(self).items() if _is_learned(key)},
+        }
+
+    def load_state(self, state: dict[str, Any]) -> Self:
+        self.context = Context(head=state["head"] and Head(**state["head"]), **state["context"])
+        self._widths = state["widths"]
+        vars(self).update({key: value for key, value in state["learned"].items() if _is_learned(key)})
+        return self
+
+    # Shared by the methods.
+
+    @property
+    def head(self) -> Head:
+        """For a method that declares `Need.HEAD`."""
+        assert self.context.head is not None
+        return self.context.head
+
+    @property
+    def network(self) -> Network:
+        """For a method that declares `Need.PIXELS`."""
+        if self.context.network is None:
+            raise UnsuitedError("needs the model itself: use it inside a Monitor, or pass a Context with a network")
+        return self.context.network
+
+    def _require(self, holds: bool, rule: str) -> None:
+        if not holds:
+            raise UsageError(f"{self.name}: {rule}")
+
+    def _fitted(self) -> dict[str, int]:
+        if self._widths is None:
+            raise NotFittedError(f"{self.name} is not fitted yet: call fit first")
+        return self._widths
+
+    def _forget(self) -> None:
+        """Drop all but the settings, so that nothing learned or cached outlives a new `fit`."""
+        if is_dataclass(self):
+            self.__dict__ = self.settings()
+        self._widths = None
+
+    def _read(self, data: Store | Signals | None, arrays: dict[str, Any], needs: Need, *, fitting: bool) -> Store:
+        if data is None:
+            data = as_signals(self.taps, **arrays)
+            bad = (~finite_rows(data)).nonzero()
+            if len(bad):
+                raise WhyoodError(f"row {int(bad[0])} holds NaN or infinity")
+        elif arrays or not isinstance(data, Store | Signals):
+            raise UsageError(f"name the arrays that {self.name} is given, as in features=...")
+        store = data if isinstance(data, Store) else Store(data)
+        signals, head = store.signals, self.context.head
+        wants_logits = Need.LOGITS in needs or (fitting and Need.LABELS in needs and signals.labels is None)
+        if wants_logits and signals.logits is None and signals.features is not None and head is not None:
+            store = store.with_columns(logits=head(signals.features))
+        for need in needs & ~(Need.LABELS | Need.HEAD):
+            name = str(need.name).lower()
+            if getattr(store.signals, name) is None:
+                hint = "give labels or a classifier, or pass logits=" if need is Need.LOGITS else f"pass {name}="
+                raise UnsuitedError(f"{self.name} needs {name}: {hint}")
+        if any(tap.key not in signals.taps for tap in self.taps):
+            raise UnsuitedError(f"{self.name} needs inner feature maps: pass layers=[...]")
+        return store
+
+    def _with_labels(self, store: Store) -> Store:
+        """Without labels, use the predicted classes, or one class where there are no logits either."""
+        labels, logits = store.signals.labels, store.signals.logits
+        if labels is None:
+            zeros = torch.zeros(len(store.signals), dtype=torch.int64)
+            return store.with_columns(labels=zeros if logits is None else logits.argmax(1))
+        if logits is not None and labels.max() >= logits.shape[1]:
+            raise WhyoodError(f"there is a label {int(labels.max())}, but only {logits.shape[1]} logits")
+        return store
+
+
+def _is_learned(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")

@@ -1,0 +1,58 @@
+"""Detectors by name. A new method is one file and one line here."""
+
+from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
+
+from whyood.detectors.base import Detector
+from whyood.detectors.settings import parse, setting_names
+from whyood.errors import UsageError, WhyoodError
+from whyood.plugins import import_named
+
+DETECTORS = {
+    "knn": "knn:KNN",
+    "centroid": "centroid:Centroid",
+    "maxlogit": "maxlogit:MaxLogit",
+}
+
+
+def detector_class(name: str) -> type[Detector]:
+    if name not in DETECTORS:
+        close = get_close_matches(name, DETECTORS, 1)
+        hint = f"did you mean {close[0]}?" if close else "`whyood list detectors` shows them"
+        raise UsageError(f"there is no detector {name!r}; {hint}")
+    module, _, attribute = DETECTORS[name].partition(":")
+    return getattr(import_module(f"whyood.detectors.{module}"), attribute)
+
+
+def create(spec: str | Detector) -> Detector:
+    """A new, unfitted detector from `name`, `name:k=10,...`, `module:Class`, `module:Class:k=10` or another."""
+    if isinstance(spec, Detector):
+        return type(spec)(**spec.settings())
+    if not isinstance(spec, str):
+        raise UsageError(f"a detector is a name or a Detector instance, not {spec!r}")
+    name, _, rest = (part.strip() for part in spec.partition(":"))
+    attribute, _, settings = rest.partition(":")
+    if attribute.isidentifier() and name.lower() not in DETECTORS:
+        kind, rest = import_named(name, attribute), settings
+        if not (isinstance(kind, type) and issubclass(kind, Detector)):
+            raise UsageError(f"{name}:{attribute} is not a subclass of whyood.detectors.Detector")
+    else:
+        kind = detector_class(name.lower())
+    return kind(**parse(kind, rest, kind.name))
+
+
+def restore(state: dict[str, Any], own: tuple[type[Detector], ...] = ()) -> Detector:
+    """Rebuild a fitted detector. A user's class must be among `own`: a saved name is never imported."""
+    if state["builtin"]:
+        kind = detector_class(state["name"])
+    else:
+        kinds = [kind for kind in own if kind.__name__ == state["class"]]
+        if not kinds:
+            raise WhyoodError(
+                f"this file uses your own detector {state['class']}, and files never import code: pass it "
+                f"again, with --detector module:{state['class']} or detectors=[...]"
+            )
+        kind = kinds[0]
+    settings = {key: state["settings"][key] for key in setting_names(kind) if key in state["settings"]}
+    return kind(**settings).load_state(state)
