@@ -52,6 +52,9 @@ class Detector:
     evidence: ClassVar[str] = ""
     """What a high score means, in plain words. It is the reason given for an alarm."""
 
+    wants: ClassVar[Need] = Need.NOTHING
+    """What it also reads where there is any, but can do without."""
+
     context: Context = Context()
     _widths: dict[str, int] | None = None
 
@@ -132,7 +135,7 @@ class Detector:
             raise WhyoodError(f"{self.name} can't be fitted on no images")
         if Need.LABELS in self.needs:
             store = self._with_labels(store)
-        store = store.only(self.needs, self.taps)
+        store = store.only(self.needs | self.wants, self.taps)
         try:
             with torch.no_grad():
                 self._fit(store)
@@ -146,7 +149,8 @@ class Detector:
     def score(self, data: Store | Signals | None = None, **arrays: Any) -> np.ndarray:
         """A float64 score for each image, from the same kinds of array as `fit`. Higher is more unusual."""
         widths = self._fitted()
-        store = self._read(data, arrays, self.scoring_needs, fitting=False).only(self.scoring_needs, self.taps)
+        store = self._read(data, arrays, self.scoring_needs, fitting=False)
+        store = store.only(self.scoring_needs | self.wants, self.taps)
         for name, column in store.signals.columns().items():
             if name in widths and column.shape[1] != widths[name]:
                 raise WhyoodError(f"{self.name} was fitted on {widths[name]} {_WIDTHS[name]}, not {column.shape[1]}")
@@ -243,7 +247,8 @@ class Detector:
             raise UsageError(f"name the arrays that {self.name} is given, as in features=...")
         store = data if isinstance(data, Store) else Store(data)
         signals, head = store.signals, self.context.head
-        wants_logits = Need.LOGITS in needs or (fitting and Need.LABELS in needs and signals.labels is None)
+        unlabelled = fitting and Need.LABELS in needs and signals.labels is None
+        wants_logits = unlabelled or Need.LOGITS in needs | self.wants
         if wants_logits and signals.logits is None and signals.features is not None and head is not None:
             store = store.with_columns(logits=head(signals.features))
         for need in needs & ~(Need.LABELS | Need.HEAD):
