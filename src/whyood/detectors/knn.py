@@ -1,12 +1,12 @@
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
-import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from whyood.detectors.base import Detector
-from whyood.errors import UnsuitedError
+from whyood.detectors.neighbours import Neighbours, sample
 from whyood.models.signals import Need, Signals
 from whyood.models.store import Store
 
@@ -15,8 +15,8 @@ from whyood.models.store import Store
 class KNN(Detector):
     """Distance to the nearest normal images.
 
-    With features scaled to unit length, the score is the distance to the k-th nearest in the bank, or the
-    mean over the k nearest. The bank is a random `bank` of the normal images where there are more.
+    With features (N, D) scaled to unit length, the score is the distance to the k-th nearest in the bank, or
+    the mean over the k nearest. The bank is a random `bank` of the normal images where there are more.
     Sun et al., "Out-of-Distribution Detection with Deep Nearest Neighbors", 2022.
     """
 
@@ -32,21 +32,14 @@ class KNN(Detector):
         self._require(1 <= self.k <= self.bank, "k must be from 1 to the size of the bank")
 
     def _fit(self, data: Store) -> None:
-        if len(data) < self.k:
-            raise UnsuitedError(f"needs at least k = {self.k} images to fit on, and has {len(data)}: lower k")
-        if len(data) > self.bank:
-            random = torch.Generator().manual_seed(self.context.seed)
-            data = data.subset(torch.randperm(len(data), generator=random)[: self.bank])
-        self.bank_ = normalize(data.gather("features"))
+        self.bank_ = normalize(sample(data, self.bank, self.context.seed, self.k).gather("features"))
 
     def _score(self, signals: Signals) -> Tensor:
-        chunks = normalize(signals.require("features")).split(128)
-        distances = torch.cat([self._distances(chunk) for chunk in chunks]).double()
+        distances = self._neighbours.search(normalize(signals.require("features")), self.k)[0].double()
         if self.metric == "cosine":
             distances = distances.square() / 2
         return distances.mean(1) if self.reduce == "mean" else distances[:, -1]
 
-    def _distances(self, queries: Tensor) -> Tensor:
-        """Taken from differences: 1 − cos loses the small distances to rounding."""
-        nearest = (queries @ self.bank_.T).topk(self.k).indices
-        return (self.bank_[nearest] - queries[:, None]).norm(dim=2).sort().values
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self.bank_)

@@ -13,6 +13,10 @@ DETECTORS = {
     "knn": "knn:KNN",
     "centroid": "centroid:Centroid",
     "maxlogit": "maxlogit:MaxLogit",
+    "mds": "mds:MDS",
+    "rmds": "rmds:RMDS",
+    "mds++": "mds_plus:MDSPlusPlus",
+    "rmds++": "mds_plus:RMDSPlusPlus",
 }
 
 

@@ -1,0 +1,18 @@
+"""The matrix product that the detectors spend their time in."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+_WORTH_CONVERTING = 1 << 24
+
+
+def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """rows·weightᵀ + bias, for (N, D) rows and a (K, D) weight.
+
+    Large float32 products go through oneDNN, which on AMD processors is twice as fast as torch's default.
+    """
+    large = len(weight) >= 64 and len(rows) >= 16 and len(rows) * weight.numel() >= _WORTH_CONVERTING
+    if large and rows.dtype == torch.float32 and rows.is_cpu and torch.backends.mkldnn.is_available():
+        return linear(rows.contiguous().to_mkldnn(), weight.contiguous(), bias).to_dense()
+    return linear(rows, weight, bias)
