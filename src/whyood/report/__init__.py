@@ -1,0 +1,1 @@
+"""Draws explanations, results and evaluations, as HTML and PNG."""

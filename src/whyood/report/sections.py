@@ -1,0 +1,32 @@
+"""What a view makes of evidence: captioned pictures in rows, which become HTML or PNG alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from PIL import Image
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A picture, or an empty frame where there is none. `mark` colours the frame and the caption."""
+
+    image: Image.Image | None
+    caption: str = ""
+    mark: Literal["plain", "good", "bad"] = "plain"
+
+
+@dataclass(frozen=True)
+class Row:
+    tiles: Sequence[Tile]
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Section:
+    """`side` is the size in pixels of the square that each tile is shown in. All text is plain text."""
+
+    title: str
+    text: str = ""
+    rows: Sequence[Row] = ()
+    side: int = 128
