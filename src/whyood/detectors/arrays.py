@@ -1,5 +1,6 @@
 """Turning the arrays that a user already has into `Signals`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,7 +35,7 @@ def as_signals(
         pixels=None if pixels is None else torch.as_tensor(pixels),
         objects=objects,
         labels=None if labels is None else _class_numbers(labels),
-        taps={tap.key: [tap.reduce(layer) for layer in inner] for tap in taps if inner},
+        taps={tap.key: [_reduced(tap, layer) for layer in inner] for tap in taps if inner},
     )
     lengths = {name: len(column) for name, column in signals.columns().items()}
     lengths |= {f"layer {number}": len(layer) for number, layer in enumerate(inner)}
@@ -45,14 +46,21 @@ def as_signals(
 
 def finite_rows(signals: Signals) -> Tensor:
     """Which images have no NaN or infinity. A sum finds either, and is much faster than a test of each value."""
-    tensors = [
-        signals.features,
-        signals.logits,
-        signals.maps,
-        *(t for ts in signals.taps.values() for t in ts),
-    ]
-    sums = [tensor.flatten(1).sum(1) for tensor in tensors if tensor is not None and tensor.ndim > 1]
+    sums = [tensor.flatten(1).sum(1) for tensor in _measured(signals) if tensor.ndim > 1]
     return torch.stack(sums).isfinite().all(0) if sums else torch.ones(len(signals), dtype=torch.bool)
+
+
+def require_finite(signals: Signals) -> None:
+    """Name the first row that holds NaN or infinity. One total a tensor shows whether there is any."""
+    if not all(math.isfinite(tensor.sum()) for tensor in _measured(signals)):
+        bad = (~finite_rows(signals)).nonzero()
+        if len(bad):
+            raise WhyoodError(f"row {int(bad[0])} holds NaN or infinity")
+
+
+def _measured(signals: Signals) -> list[Tensor]:
+    tapped = (layer for layers in signals.taps.values() for layer in layers)
+    return [tensor for tensor in (signals.features, signals.logits, signals.maps, *tapped) if tensor is not None]
 
 
 def _floats(values: Any, name: str, axes: int) -> Tensor:
@@ -66,6 +74,11 @@ def _floats(values: Any, name: str, axes: int) -> Tensor:
     return values.detach().to("cpu", torch.float32)
 
 
+def _reduced(tap: Tap, layer: Tensor) -> Tensor:
+    """A few images at a time, as in a model, so that the work stays in the processor's cache."""
+    return torch.cat([tap.reduce(chunk) for chunk in layer.split(max(1, (1 << 20) // layer.shape[1:].numel()))])
+
+
 def _class_numbers(labels: Any) -> Tensor:
     """Whole numbers are kept, gaps and all. Names are numbered in sorted order."""
     values = labels.numpy(force=True) if isinstance(labels, Tensor) else np.asarray(labels)
@@ -73,6 +86,6 @@ def _class_numbers(labels: Any) -> Tensor:
         raise WhyoodError(f"labels must have the shape (images,), not {values.shape}")
     if values.dtype.kind not in "biuf":
         values = np.unique(values, return_inverse=True)[1]
-    if not (values >= 0).all() or (values % 1).any():
+    if not (values >= 0).all() or (values.dtype.kind == "f" and (values % 1).any()):
         raise WhyoodError("labels must be names, or whole numbers from 0 up")
     return torch.from_numpy(values.astype(np.int64))

@@ -1,6 +1,7 @@
 """What every detector is: settings, then `fit`, `score` and, where it has more to show, `explain`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, fields, is_dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor
 
 from whyood.archive import read_archive, write_archive
-from whyood.detectors.arrays import as_signals, finite_rows
+from whyood.detectors.arrays import as_signals, require_finite
+from whyood.detectors.logits import logits_of, predicted
 from whyood.detectors.settings import check_types, format_value, setting_names
 from whyood.errors import NotFittedError, UnsuitedError, UsageError, WhyoodError
 from whyood.files import StrPath
@@ -19,6 +21,7 @@ from whyood.models.signals import Need, Signals, Tap
 from whyood.models.store import Store
 
 _WIDTHS = {"features": "features", "logits": "logits", "maps": "channels"}
+_LOGITS_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Detector:
     name: ClassVar[str]
     evidence: ClassVar[str] = ""
     """What a high score means, in plain words. It is the reason given for an alarm."""
+    compares_classes: ClassVar[bool] = False
+    """Whether it weighs logits against each other, which takes two or more."""
 
     wants: ClassVar[Need] = Need.NOTHING
     """What it also reads where there is any, but can do without."""
@@ -136,11 +141,9 @@ class Detector:
         if Need.LABELS in self.needs:
             store = self._with_labels(store)
         store = store.only(self.needs | self.wants, self.taps)
-        try:
-            with torch.no_grad():
-                self._fit(store)
-        except UnsuitedError as error:
-            raise UnsuitedError(f"{self.name} {error}") from error
+        self._check_head(store.signals)
+        with self._working():
+            self._fit(store)
         self.context = replace(self.context, ood=None)
         columns = store.signals.columns()
         self._widths = {name: columns[name].shape[1] for name in _WIDTHS if name in columns}
@@ -155,8 +158,11 @@ class Detector:
             if name in widths and column.shape[1] != widths[name]:
                 raise WhyoodError(f"{self.name} was fitted on {widths[name]} {_WIDTHS[name]}, not {column.shape[1]}")
         # Names and pictures are for explanations, and copying them for each batch would cost more than scoring.
-        batches = store.with_columns(paths=None, thumbnails=None, labels=None, groups=None).batches()
-        with torch.no_grad():
+        store = store.with_columns(paths=None, thumbnails=None, labels=None, groups=None)
+        # A few logits are so little work that the usual batches would be mostly overhead.
+        narrow = self.scoring_needs == Need.LOGITS and not self.taps
+        batches = store.batches(max(1, _LOGITS_AT_ONCE // widths["logits"]) if narrow else None)
+        with self._working():
             scores = [torch.as_tensor(self._score(batch)).numpy(force=True) for batch in batches]
         return np.concatenate(scores, dtype=np.float64) if scores else np.zeros(0)
 
@@ -226,6 +232,23 @@ class Detector:
         if not holds:
             raise UsageError(f"{self.name}: {rule}")
 
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """Full precision and no gradients, whatever the caller has on; and refusals that name the method."""
+        try:
+            with torch.no_grad(), torch.autocast("cpu", enabled=False):
+                yield
+        except UnsuitedError as error:
+            raise UnsuitedError(f"{self.name} {error}") from error
+
+    def _check_head(self, signals: Signals) -> None:
+        head = self.context.head if Need.HEAD in self.needs else None
+        if head is not None and signals.features is not None:
+            head(signals.features[:0])  # raises where the widths differ
+        classes = len(head) if head is not None else None if signals.logits is None else signals.logits.shape[1]
+        if self.compares_classes and classes == 1:
+            raise UnsuitedError(f"{self.name} needs at least two classes; give a single sigmoid logit z as -z/2, z/2")
+
     def _fitted(self) -> dict[str, int]:
         if self._widths is None:
             raise NotFittedError(f"{self.name} is not fitted yet: call fit first")
@@ -240,9 +263,7 @@ class Detector:
     def _read(self, data: Store | Signals | None, arrays: dict[str, Any], needs: Need, *, fitting: bool) -> Store:
         if data is None:
             data = as_signals(self.taps, **arrays)
-            bad = (~finite_rows(data)).nonzero()
-            if len(bad):
-                raise WhyoodError(f"row {int(bad[0])} holds NaN or infinity")
+            require_finite(data)
         elif arrays or not isinstance(data, Store | Signals):
             raise UsageError(f"name the arrays that {self.name} is given, as in features=...")
         store = data if isinstance(data, Store) else Store(data)
@@ -250,7 +271,7 @@ class Detector:
         unlabelled = fitting and Need.LABELS in needs and signals.labels is None
         wants_logits = unlabelled or Need.LOGITS in needs | self.wants
         if wants_logits and signals.logits is None and signals.features is not None and head is not None:
-            store = store.with_columns(logits=head(signals.features))
+            store = store.with_columns(logits=logits_of(head, signals.features))
         for need in needs & ~(Need.LABELS | Need.HEAD):
             name = str(need.name).lower()
             if getattr(store.signals, name) is None:
@@ -265,7 +286,7 @@ class Detector:
         labels, logits = store.signals.labels, store.signals.logits
         if labels is None:
             zeros = torch.zeros(len(store.signals), dtype=torch.int64)
-            return store.with_columns(labels=zeros if logits is None else logits.argmax(1))
+            return store.with_columns(labels=zeros if logits is None else predicted(logits))
         if logits is not None and labels.max() >= logits.shape[1]:
             raise WhyoodError(f"there is a label {int(labels.max())}, but only {logits.shape[1]} logits")
         return store

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from whyood.detectors.base import Detector
+from whyood.detectors.logits import for_reducing
 from whyood.models.signals import Need, Signals
 
 
@@ -10,11 +11,13 @@ from whyood.models.signals import Need, Signals
 class MaxLogit(Detector):
     """The largest logit, negated.
 
-    score = −max_c z_c. Hendrycks et al., "Scaling Out-of-Distribution Detection for Real-World Settings", 2022.
+    score = −max_c z_c, for logits z (N, K).
+    Hendrycks et al., "Scaling Out-of-Distribution Detection for Real-World Settings", 2022.
     """
 
     needs = Need.LOGITS
+    compares_classes = True
     evidence = "no known class fits it well"
 
     def _score(self, signals: Signals) -> Tensor:
-        return -signals.require("logits").amax(1)
+        return for_reducing(signals.require("logits")).amax(1).neg_()

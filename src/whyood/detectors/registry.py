@@ -10,13 +10,31 @@ from whyood.errors import UsageError, WhyoodError
 from whyood.plugins import import_named
 
 DETECTORS = {
-    "knn": "knn:KNN",
-    "centroid": "centroid:Centroid",
+    "msp": "msp:MSP",
     "maxlogit": "maxlogit:MaxLogit",
+    "energy": "energy:Energy",
+    "odin": "odin:ODIN",
     "mds": "mds:MDS",
+    "gram": "gram:Gram",
+    "gradnorm": "gradnorm:GradNorm",
+    "react": "react:ReAct",
+    "klm": "klm:KLM",
+    "vim": "vim:ViM",
+    "knn": "knn:KNN",
+    "dice": "dice:DICE",
+    "fnrd": "fnrd:FNRD",
     "rmds": "rmds:RMDS",
     "mds++": "mds_plus:MDSPlusPlus",
     "rmds++": "mds_plus:RMDSPlusPlus",
+    "gen": "gen:GEN",
+    "ash": "ash:ASH",
+    "scale": "scale:SCALE",
+    "adascale": "adascale:AdaSCALE",
+    "she": "she:SHE",
+    "nnguide": "nnguide:NNGuide",
+    "fdbd": "fdbd:FDBD",
+    "nci": "nci:NCI",
+    "centroid": "centroid:Centroid",
 }
 
 

@@ -68,6 +68,9 @@ def _fits(value: Any, option: Any) -> bool:
         return isinstance(value, numbers.Integral)
     if option is float:
         return isinstance(value, numbers.Real) and math.isfinite(value)
+    if get_origin(option) is tuple and get_args(option)[1:] == (...,):
+        items = _options(get_args(option)[0])
+        return isinstance(value, tuple) and all(any(_fits(part, item) for item in items) for part in value)
     kind = get_origin(option) or option
     return option is Any or not isinstance(kind, type) or isinstance(value, kind)
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from whyood.detectors.products import product
+from whyood.models.store import Store
 
 _BLOCK = 256
 
@@ -92,6 +93,14 @@ class Means:
     def compute(self) -> ClassMeans:
         counts = self._counts.values.clone()
         return ClassMeans(self._counts.classes, counts, self._sums.values / counts[:, None])
+
+
+def mean_features(data: Store) -> Tensor:
+    """The float32 mean (D,) of a store's features."""
+    means = Means()
+    for batch in data.batches():
+        means.update(batch.require("features"))
+    return means.compute().overall.float()
 
 
 class Moments:

@@ -1,0 +1,28 @@
+"""Going back to the model, for the methods that nudge an image along a gradient."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from whyood.errors import UnsuitedError, first_line
+from whyood.models.network import Network
+
+
+def input_gradient(network: Network, inputs: Tensor, objective: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    """The float32 features of normalised inputs, and the inputs' gradient of `objective(features)`, image by image."""
+    with torch.inference_mode(False), torch.enable_grad():
+        inputs = inputs.clone().requires_grad_()
+        features = network.features(inputs)
+        try:
+            (gradient,) = torch.autograd.grad(objective(features).sum(), inputs)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            raise UnsuitedError(f"needs gradients, which this model doesn't give ({first_line(error)})") from error
+    return features.detach(), gradient
+
+
+def require_gradients(network: Network) -> None:
+    """Refuse at `fit` a model that would fail only when scoring."""
+    input_gradient(network, network.inputs(network.synthetic[:1]), lambda features: features)

@@ -1,0 +1,49 @@
+"""What the methods compute from logits (N, K), in forms that neither overflow nor saturate."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from whyood.detectors.products import product
+from whyood.models.head import Head
+
+
+def logits_of(head: Head, features: Tensor) -> Tensor:
+    """`head(features)`, by the faster product."""
+    head(features[:0])  # raises where the widths differ
+    with torch.autocast("cpu", enabled=False):
+        return product(features, head.weight, head.bias)
+
+
+def predicted(logits: Tensor, among: Tensor | None = None) -> Tensor:
+    """The top class; or, given the sorted classes that were fitted, the place among them of the top one."""
+    if among is not None and len(among) < logits.shape[1]:
+        logits = logits.index_select(1, among)
+    return torch.from_numpy(logits.numpy().argmax(1))  # several times faster than torch's
+
+
+def for_reducing(logits: Tensor) -> Tensor:
+    """The same values, laid out class by class where rows are too short to fill a vector register."""
+    return logits.T.contiguous().T if logits.shape[1] < 32 else logits
+
+
+def odds(logits: Tensor, temperature: float = 1) -> tuple[Tensor, Tensor]:
+    """The top logit (N,), and each class's probability as a share of the top one's (N, K)."""
+    logits = for_reducing(logits)
+    top = logits.amax(1, keepdim=True)
+    return top[:, 0], (logits - top).mul_(math.log2(math.e) / temperature).exp2_()
+
+
+def log_sum_exp(logits: Tensor, temperature: float = 1) -> Tensor:
+    """T·log Σ_c exp(z_c/T), in float64."""
+    top, shares = odds(logits, temperature)
+    return shares.sum(1).double().log_().mul_(temperature).add_(top)
+
+
+def top_probability(logits: Tensor, temperature: float = 1) -> Tensor:
+    """max softmax(z/T), in float64. The other classes are summed apart from the top one, whose 1 would hide them."""
+    _, shares = odds(logits, temperature)
+    total = shares.sum(1)
+    others = shares.frac_().sum(1)
+    return total.sub_(others).round_().double().add_(others).reciprocal_()
