@@ -10,6 +10,7 @@ from whyood.errors import UsageError, WhyoodError
 from whyood.plugins import import_named
 
 DETECTORS = {
+    "auto": "auto:Auto",
     "msp": "msp:MSP",
     "maxlogit": "maxlogit:MaxLogit",
     "energy": "energy:Energy",

@@ -1,0 +1,5 @@
+"""The default detector."""
+
+from whyood.detectors.auto.detector import Auto
+
+__all__ = ["Auto"]

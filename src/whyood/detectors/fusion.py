@@ -1,0 +1,50 @@
+"""Several kinds of score made into one, so that one which sees nothing can't hide one which does."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from whyood.errors import WhyoodError
+
+_QUARTILES_APART = 1.349  # in a Gaussian's standard deviations
+
+
+@dataclass(frozen=True, eq=False)
+class Fusion:
+    """With z = (score − `centre`) / `spread` in each of M columns, the result is log mean exp z.
+
+    That is the mean of z where the columns agree, and within log M of the highest where they don't.
+    Save it as `state()`, and load it as `Fusion(**state)`.
+    """
+
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def fit(cls, normal: np.ndarray) -> "Fusion":
+        """From scores (N, M) of normal images that the columns were not fitted on. A few outliers do no harm."""
+        normal = np.asarray(normal, np.float64)
+        if normal.ndim != 2 or not normal.size or not np.isfinite(normal).all():
+            raise WhyoodError("scores to combine must be finite, with a row for each of one or more images")
+        low, centre, high = np.percentile(normal, [25, 50, 75], axis=0)
+        spread = (high - low) / _QUARTILES_APART
+        # Where most scores are tied, the next of these that is more than rounding stands in.
+        for other in (normal.std(0), 1e-3 * np.abs(centre), 1.0):
+            spread = np.where(spread > 1e-9 * np.abs(centre) + 1e-30, spread, other)
+        return cls(centre, spread)
+
+    def standardise(self, scores: np.ndarray) -> np.ndarray:
+        """z (N, M): how far above a typical normal image each score is."""
+        return (np.asarray(scores, np.float64) - self.centre) / self.spread
+
+    def combine(self, scores: np.ndarray) -> np.ndarray:
+        """One score (N,) for each row."""
+        return np.logaddexp.reduce(self.standardise(scores), axis=1) - np.log(len(self.centre))
+
+    def leaders(self, scores: np.ndarray) -> np.ndarray:
+        """The column (N,) that adds most to each row's combined score."""
+        return self.standardise(scores).argmax(1)
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self)
