@@ -32,7 +32,7 @@ class Auto(Detector):
         self.bank_ = normalize(data.gather("features"))
 
     def _columns(self, signals: Signals) -> np.ndarray:
-        similar = normalize(signals.require("features")) @ self.bank_.T
+        similar = normalize(signals.require("features").double()) @ self.bank_.double().T
         near = 1 - similar.topk(min(10, len(self.bank_))).values.mean(1)
         other = -signals.require("logits").amax(1) if self.logits_ else 1 - similar.mean(1)
         return torch.stack([near, other], 1).numpy()
