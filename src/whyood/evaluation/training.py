@@ -1,0 +1,143 @@
+"""A small trainer for the reference classifiers, which resumes at the last finished epoch."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from whyood import progress
+from whyood.errors import UsageError, WhyoodError
+from whyood.evaluation.classifiers import REFERENCES, Reference
+from whyood.evaluation.resume import Steps, repeatable
+from whyood.files import StrPath
+from whyood.images import Images, Source, decode, stream
+from whyood.models.preprocess import Preprocess
+from whyood.models.runtime import pick_device, pick_dtype
+
+_BATCH = 64
+_WARM_UP = 0.15
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`width` is that of a ResNet's first stage. The defaults are OpenOOD's."""
+
+    epochs: int = 100
+    width: int = 64
+
+    def __post_init__(self) -> None:
+        if min(self.epochs, self.width) < 1:
+            raise UsageError("epochs and width must be at least 1")
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """A trained network on the CPU, with what it takes to use it as `model=`."""
+
+    model: nn.Module
+    preprocess: Preprocess
+    classes: list[str]
+
+
+def train_classifier(
+    images: Images,
+    reference: str,
+    recipe: Recipe | None = None,
+    *,
+    seed: int = 0,
+    device: str = "auto",
+    precision: str = "auto",
+    resume: StrPath | None = None,
+) -> Classifier:
+    """Train the network that OpenOOD uses for the data set `reference` on labelled images, held in memory.
+
+    SGD with Nesterov momentum, a warm-up and then a cosine rate, on randomly shifted and mirrored images.
+    With a folder to `resume` from, each epoch is saved there.
+    """
+    if reference not in REFERENCES:
+        raise UsageError(f"the reference classifiers are {', '.join(REFERENCES)}, not {reference!r}")
+    design, recipe, source = REFERENCES[reference], recipe or Recipe(), repeatable(images)
+    classes = class_order({sample.label for sample in source}, source.name)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        model = design.build(len(classes), recipe.width)
+    steps = Steps(resume, reference, recipe, seed, precision, source)
+    saved = steps.load("classifier") or {"epochs": 0, "weights": model.state_dict(), "momentum": None}
+    model.load_state_dict(saved["weights"])
+    if saved["epochs"] < recipe.epochs:
+        trainer = _Trainer(model, design, device, precision, saved["momentum"])
+        pixels, labels = _load(source, design.preprocess, classes)
+        with progress.task("Training the classifier", recipe.epochs - saved["epochs"]) as advance:
+            for epoch in range(saved["epochs"], recipe.epochs):
+                random = torch.Generator().manual_seed(seed * 1_000_003 + epoch)
+                trainer.epoch(pixels, labels, epoch / recipe.epochs, 1 / recipe.epochs, random)
+                steps.save("classifier", {"epochs": epoch + 1, **trainer.state()})
+                advance(1)
+    return Classifier(model.cpu().eval(), design.preprocess, classes)
+
+
+def class_order(labels: set[str | None], name: str) -> list[str]:
+    """The labels sorted, with numbers in numerical order."""
+    names = [label for label in labels if label is not None]
+    if len(names) < max(2, len(labels)):
+        raise WhyoodError(f"training a classifier needs a label on every image of {name}, and two classes or more")
+    return sorted(names, key=lambda label: (len(label) if label.isdecimal() else math.inf, label))
+
+
+def _load(source: Source, preprocess: Preprocess, classes: list[str]) -> tuple[Tensor, Tensor]:
+    numbers: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
+    pixels, labels = [], []
+    for batch in stream(source, lambda sample: preprocess(decode(sample.data, preprocess.side).image), 256):
+        for sample, error in zip(batch.samples, batch.errors, strict=True):
+            if error:
+                raise WhyoodError(f"can't train on {sample.path}: {error}")
+            labels.append(numbers[sample.label])
+        pixels.extend(batch.ready)
+    return torch.stack(pixels), torch.tensor(labels)
+
+
+class _Trainer:
+    def __init__(self, model: nn.Module, design: Reference, device: str, precision: str, momentum: Any) -> None:
+        self.design, self.device = design, pick_device(device)
+        self.dtype = pick_dtype(precision, self.device)
+        if self.dtype == torch.float16:  # its gradients would underflow without loss scaling
+            self.dtype = torch.float32
+        self.model = model.to(self.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.optimiser = torch.optim.SGD(model.parameters(), design.rate, 0.9, weight_decay=5e-4, nesterov=True)
+        for parameter, buffer in zip(model.parameters(), momentum or (), strict=False):
+            self.optimiser.state[parameter]["momentum_buffer"] = torch.empty_like(parameter).copy_(buffer)
+
+    def epoch(self, pixels: Tensor, labels: Tensor, start: float, length: float, random: torch.Generator) -> None:
+        """One pass, which covers the part of the schedule from `start` to `start + length`, of 0 to 1."""
+        batches = torch.randperm(len(labels), generator=random).tensor_split(math.ceil(len(labels) / _BATCH))
+        for number, rows in enumerate(batches):
+            done = start + length * (number + 0.5) / len(batches)
+            share = min(done / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
+            self.optimiser.param_groups[0]["lr"] = self.design.rate * share
+            inputs = self.design.preprocess.normalise(
+                _augment(pixels[rows], self.design.mirror, random).to(self.device)
+            )
+            with torch.enable_grad():
+                with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+                    logits = self.model(inputs.contiguous(memory_format=torch.channels_last))
+                self.optimiser.zero_grad()
+                nn.functional.cross_entropy(logits.float(), labels[rows].to(self.device)).backward()
+            nn.utils.clip_grad_norm_(self.model.parameters(), 5.0)
+            self.optimiser.step()
+
+    def state(self) -> dict[str, Any]:
+        momentum = [self.optimiser.state[parameter]["momentum_buffer"] for parameter in self.model.parameters()]
+        return {"weights": dict(self.model.state_dict()), "momentum": momentum}
+
+
+def _augment(pixels: Tensor, mirror: bool, random: torch.Generator) -> Tensor:
+    """Shift each square image by up to an eighth of its side, filling with black, and mirror half of them."""
+    count, side = len(pixels), pixels.shape[-1]
+    margin = side // 8
+    windows = nn.functional.pad(pixels, (margin,) * 4).unfold(2, side, 1).unfold(3, side, 1)
+    top, left = torch.randint(2 * margin + 1, (2, count), generator=random)
+    shifted = windows[torch.arange(count), :, top, left]
+    mirrored = torch.rand(count, 1, 1, 1, generator=random) < 0.5 * mirror
+    return torch.where(mirrored, shifted.flip(-1), shifted)
