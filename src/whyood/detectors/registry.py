@@ -10,6 +10,7 @@ from whyood.errors import UsageError, WhyoodError
 from whyood.plugins import import_named
 
 DETECTORS = {
+    "code": "code:CODE",
     "auto": "auto:Auto",
     "msp": "msp:MSP",
     "maxlogit": "maxlogit:MaxLogit",
@@ -38,10 +39,21 @@ DETECTORS = {
     "centroid": "centroid:Centroid",
 }
 
+# What papers and other libraries call them.
+_ALSO_CALLED = {
+    "mahalanobis": "mds",
+    "mahalanobis++": "mds++",
+    "maxsoftmax": "msp",
+    "ebo": "energy",
+    "mls": "maxlogit",
+    "klmatching": "klm",
+    "default": "auto",
+}
+
 
 def detector_class(name: str) -> type[Detector]:
     if name not in DETECTORS:
-        close = get_close_matches(name, DETECTORS, 1)
+        close = [_ALSO_CALLED.get(match, match) for match in get_close_matches(name, [*DETECTORS, *_ALSO_CALLED], 1)]
         hint = f"did you mean {close[0]}?" if close else "`whyood list detectors` shows them"
         raise UsageError(f"there is no detector {name!r}; {hint}")
     module, _, attribute = DETECTORS[name].partition(":")

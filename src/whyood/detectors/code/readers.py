@@ -1,0 +1,44 @@
+"""Where training gets its maps: from the store, or from the model again, on augmented images."""
+
+import zlib
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from whyood.detectors.code.training import Reader
+from whyood.models.network import Network
+
+_PADDING = 4
+
+
+def stored(maps: Tensor, device: torch.device | str = "cpu") -> Reader:
+    """Read rows of `maps`, which may be mapped from disk."""
+    return lambda rows, epoch: maps.index_select(0, rows).to(device).float()
+
+
+def augmented(clean: Reader, pixels: Tensor, network: Network, seed: int) -> Reader:
+    """Run the model on a new flip and shift of each image in each epoch."""
+
+    def read(rows: Tensor, epoch: int | None) -> Tensor:
+        if epoch is None:
+            return clean(rows, None)
+        images = [jittered(pixels[row], content_random(pixels[row], seed, epoch)) for row in rows.tolist()]
+        chunks = torch.stack(images).split(network.batch_size)
+        return torch.cat([network.maps(network.inputs(chunk)) for chunk in chunks]).contiguous()
+
+    return read
+
+
+def jittered(image: Tensor, random: np.random.Generator) -> Tensor:
+    """A random crop of the image padded with 4 black pixels, mirrored half of the time."""
+    _, height, width = image.shape
+    top, left = random.integers(2 * _PADDING + 1, size=2)
+    crop = pad(image, [_PADDING] * 4)[:, top : top + height, left : left + width]
+    return crop.flip(2) if random.integers(2) else crop
+
+
+def content_random(image: Tensor, *seeds: int) -> np.random.Generator:
+    """Random numbers that follow from an image's pixels, and not from its name or place."""
+    return np.random.default_rng([zlib.crc32(image.contiguous().numpy().data), *(seed % 2**64 for seed in seeds)])

@@ -1,0 +1,154 @@
+"""Learning each class's pattern kernels from the frozen model's feature maps.
+
+`learn_kernels` is a pure function. A class's kernels follow from its own maps, its number and the recipe,
+whichever classes train beside it, so the classes can be shared out among processes in any way.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, threshold_
+
+from whyood.detectors.code.matching import correlations
+
+Reader = Callable[[Tensor, int | None], Tensor]
+"""Given row numbers and an epoch, the float32 maps (rows, channels, height, width). Only maps asked for with an
+epoch may be augmented."""
+
+_WEIGHT_DECAY, _SMOOTHING, _EPSILON = 1e-5, 0.99, 1e-8
+_OVERLAP = 1.0
+# Classes step together until their batches hold this many values, which a processor's cache still holds.
+_VALUES_AT_ONCE = 1 << 21
+# Smaller shares would lead to subnormal numbers, which many processors multiply slowly.
+_NEGLIGIBLE = 1e-15
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of `CODE` that training reads, and the seed."""
+
+    patterns: int
+    epochs: int
+    batch: int
+    rate: float
+    unicity: float
+    window: int
+    validation: float
+    seed: int
+
+
+def loss_and_gradient(found: Tensor, window: int, unicity: float) -> tuple[Tensor, Tensor]:
+    """Each image's loss (N,), and its gradient in the correlations R (N, patterns, height, width).
+
+    With P_i = softmax of R_i over positions, the loss is locality + unicity·overlap, where
+    locality = −mean_i max (P_i summed over a window) and overlap = max(0, max Σ_i P_i − 1).
+    """
+    count, patterns, height, width = found.shape
+    reach = window // 2 if window < max(height, width) else 0  # a window over the whole map has no gradient
+    shares = threshold_(found.flatten(2).softmax(2), _NEGLIGIBLE, 0)
+    sums = avg_pool2d(shares.view_as(found), 2 * reach + 1, 1, reach, divisor_override=1)
+    held, centres = sums.flatten(2).max(2, keepdim=True)
+    total, crowded = shares.sum(1, keepdim=True).max(2, keepdim=True)
+    loss = unicity * (total.view(count) - _OVERLAP).clamp_min(0) - held.mean((1, 2))
+
+    rows = (torch.arange(height, device=shares.device) - centres // width).abs() <= reach
+    columns = (torch.arange(width, device=shares.device) - centres % width).abs() <= reach
+    slopes = (rows[..., None] & columns[..., None, :]).flatten(2) / -patterns
+    slopes.scatter_add_(2, crowded.expand_as(held), (unicity * (total > _OVERLAP).float()).expand_as(held))
+    slopes -= (slopes * shares).sum(2, keepdim=True)
+    return loss, slopes.mul_(shares).view_as(found)
+
+
+def learn_kernels(
+    read: Reader, members: dict[int, Tensor], recipe: Recipe, advance: Callable[[int], None] = lambda images: None
+) -> Tensor:
+    """Kernels (classes, patterns, channels) for `members`, which gives the rows of each class by its number.
+
+    Memory holds one batch of maps at a time. `advance` is told the number of images after each epoch.
+    """
+    example = read(next(iter(members.values()))[:1], None)
+    classes = [_Class(rows.numpy(), np.random.default_rng([recipe.seed % 2**64, n])) for n, rows in members.items()]
+    kernels = torch.empty(len(classes), recipe.patterns, example.shape[1])
+    for places in _teams([len(rows) for rows in members.values()], recipe.batch, _VALUES_AT_ONCE // example.numel()):
+        kernels[places] = _train(read, [classes[place] for place in places], recipe, example, advance).cpu()
+    return kernels
+
+
+@dataclass
+class _Class:
+    rows: np.ndarray
+    random: np.random.Generator
+    held_out: np.ndarray = field(init=False)
+
+    def hold_out(self, share: float) -> None:
+        count = min(len(self.rows) - 1, math.ceil(share * len(self.rows)))
+        self.held_out, self.rows = np.split(self.random.permutation(self.rows), [count])
+
+
+def _teams(sizes: list[int], batch: int, room: int) -> Iterator[list[int]]:
+    """Places of classes that train together, the largest first, with about `room` images in a joint step."""
+    team: list[int] = []
+    images = 0
+    for place in sorted(range(len(sizes)), key=lambda place: -sizes[place]):
+        if team and images + min(batch, sizes[place]) > room:
+            yield team
+            team, images = [], 0
+        team.append(place)
+        images += min(batch, sizes[place])
+    yield team
+
+
+def _steps(orders: Sequence[np.ndarray], batch: int) -> Iterator[tuple[Tensor, list[int]]]:
+    """The rows of each joint step, and how many are of each class. Larger classes come first, and go on longer."""
+    for parts in zip_longest(*(np.array_split(order, math.ceil(len(order) / batch)) for order in orders)):
+        present = [part for part in parts if part is not None]
+        yield torch.from_numpy(np.concatenate(present)), [len(part) for part in present]
+
+
+def _own_correlations(maps: Tensor, kernels: Tensor, counts: list[int]) -> Tensor:
+    """Each image against its own class's kernels alone."""
+    own = kernels[: len(counts)].repeat_interleave(torch.tensor(counts, device=maps.device), 0, output_size=len(maps))
+    return correlations(maps, own)
+
+
+def _train(read: Reader, team: list[_Class], recipe: Recipe, example: Tensor, advance: Callable[[int], None]) -> Tensor:
+    """RMSprop. Each class has its own batches and its own running mean of squares."""
+    channels, images = example.shape[1], sum(len(member.rows) for member in team)
+    first = [member.random.normal(0, math.sqrt(2 / (channels + 1)), (recipe.patterns, channels)) for member in team]
+    kernels = torch.from_numpy(np.stack(first)).to(example)
+    squares = torch.zeros_like(kernels)
+    best, lowest = kernels.clone(), kernels.new_full((len(team),), torch.inf)
+    for member in team:
+        member.hold_out(recipe.validation)
+
+    for epoch in range(recipe.epochs):
+        for rows, counts in _steps([member.random.permutation(member.rows) for member in team], recipe.batch):
+            maps = read(rows, epoch)
+            _, slopes = loss_and_gradient(_own_correlations(maps, kernels, counts), recipe.window, recipe.unicity)
+            by_image = slopes.flatten(2) @ maps.flatten(2).mT
+            gradient = torch.stack([part.mean(0) for part in by_image.split(counts)])
+            moving, mean_square = kernels[: len(counts)], squares[: len(counts)]
+            # Plain operations only: fused ones may round a value otherwise in another place of the tensor.
+            gradient += moving * _WEIGHT_DECAY
+            mean_square.mul_(_SMOOTHING).add_(gradient.square().mul_(1 - _SMOOTHING))
+            moving -= gradient.div_(mean_square.sqrt().add_(_EPSILON)).mul_(recipe.rate)
+        if recipe.validation:
+            losses = _held_out_losses(read, team, kernels, recipe)
+            best, lowest = torch.where((losses < lowest)[:, None, None], kernels, best), lowest.minimum(losses)
+        advance(images)
+    return best if recipe.validation else kernels
+
+
+def _held_out_losses(read: Reader, team: list[_Class], kernels: Tensor, recipe: Recipe) -> Tensor:
+    totals = kernels.new_zeros(len(team))
+    for rows, counts in _steps([member.held_out for member in team], recipe.batch):
+        losses, _ = loss_and_gradient(
+            _own_correlations(read(rows, None), kernels, counts), recipe.window, recipe.unicity
+        )
+        totals[: len(counts)] += torch.stack([part.sum() for part in losses.split(counts)])
+    return totals
