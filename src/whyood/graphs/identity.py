@@ -1,0 +1,160 @@
+"""Embedders that know which concepts are there, and the baseline that only counts them.
+
+A concept graph is a clique and some isolated nodes, so an embedder that ignores which node is
+which sees little more than the size of the clique. These see the concepts.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from whyood.graphs.base import Embedder
+from whyood.graphs.graph import LINK, OBJECT, ConceptGraph, link_keys, prominence
+from whyood.graphs.terms import Extractor, Terms, chunks, largest, totals
+from whyood.graphs.tokens import concept_tokens
+
+
+class Size(Embedder):
+    """The number of concepts alone: the baseline for all others."""
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def _fill(self, graphs: Sequence[ConceptGraph], out: np.ndarray) -> None:
+        out[:, 0] = [len(graph.nodes) for graph in graphs]
+
+
+class _Part(NamedTuple):
+    """One family of features, which is scaled to the length `weight`.
+
+    It has one more column, the constant `emptiness`. That gives a graph with nothing in it a
+    direction of its own, and keeps a few faint guesses from being scaled up to a whole scene.
+    """
+
+    extract: Extractor
+    emptiness: float
+    weight: float = 1.0
+
+
+class _Named(Embedder):
+    """Rows of length 1, over the `max_features` features of each part that training saw most."""
+
+    scaled = True
+
+    def __init__(self, max_features: int = 400) -> None:
+        self.max_features = max_features
+
+    def _parts(self) -> list[_Part]:
+        raise NotImplementedError
+
+    def _fit(self, graphs: Sequence[ConceptGraph]) -> None:
+        found = [totals(graphs, part.extract) for part in self._parts()]
+        self.columns_ = [keys[largest(amounts, self.max_features)] for keys, amounts in found]
+
+    @property
+    def width(self) -> int:
+        return sum(len(columns) + 2 for columns in self.columns_)
+
+    def _fill(self, graphs: Sequence[ConceptGraph], out: np.ndarray) -> None:
+        parts = self._parts()
+        length = np.linalg.norm([part.weight for part in parts])
+        for rows, chunk in chunks(graphs):
+            start = 0
+            for part, columns in zip(parts, self.columns_, strict=True):
+                terms = part.extract(chunk)
+                squares = np.bincount(terms.rows, terms.values**2, len(chunk))
+                scale = part.weight / length / np.sqrt(squares + part.emptiness**2)
+                end = start + len(columns) + 1
+                out[rows, start:end] = terms.dense(len(chunk), columns) * scale[:, None]
+                out[rows, end] = part.emptiness * scale
+                start = end + 1
+
+
+class Counts(_Named):
+    """How many objects of each concept there are, on a log scale."""
+
+    def _parts(self) -> list[_Part]:
+        return [_Part(_counts, emptiness=0.5)]
+
+
+class Confidences(_Named):
+    """The best score of each concept, those below the threshold too."""
+
+    def _parts(self) -> list[_Part]:
+        return [_Part(_confidences, emptiness=0.3)]
+
+
+class Prominence(_Named):
+    """How sure, large and numerous each concept is: the nodes alone, with no edges."""
+
+    def _parts(self) -> list[_Part]:
+        return [_Part(_prominences, emptiness=0.1), _Part(_soft_counts, emptiness=0.3, weight=0.6)]
+
+
+class Relations(Prominence):
+    """Prominence, and weighted co-occurrence by spatial relation. The default."""
+
+    def _parts(self) -> list[_Part]:
+        return [*super()._parts(), _Part(_relations, emptiness=0.3, weight=0.3)]
+
+
+class ConceptWL(_Named):
+    """Weisfeiler-Lehman tokens that start from concept labels."""
+
+    def __init__(self, max_features: int = 1000, rounds: int = 2) -> None:
+        self.max_features = max_features
+        self.rounds = rounds
+
+    def _parts(self) -> list[_Part]:
+        return [_Part(lambda graphs: concept_tokens(graphs, self.rounds), emptiness=0.5)]
+
+
+def _stack(records: list[np.ndarray], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The records of many graphs as one array, and the graph of each."""
+    rows = np.repeat(np.arange(len(records)), [len(part) for part in records])
+    # np.concatenate would compare the record types one pair at a time, at many times the cost.
+    return rows, np.frombuffer(b"".join([part.tobytes() for part in records]), dtype)
+
+
+def _objects(graphs: Sequence[ConceptGraph]) -> tuple[Terms, np.ndarray, np.ndarray]:
+    """Terms of each object's score in thresholds; the objects; and their thresholds."""
+    rows, objects = _stack([graph.objects for graph in graphs], OBJECT)
+    thresholds = np.array([graph.threshold for graph in graphs], dtype=np.float32)[rows]
+    scores = objects["score"].astype(np.float64) / thresholds
+    return Terms(rows, objects["concept"].astype(np.int64), scores), objects, thresholds
+
+
+def _counts(graphs: Sequence[ConceptGraph]) -> Terms:
+    terms = _objects(graphs)[0]
+    terms = terms._replace(values=1.0 * (terms.values >= 1)).merged()
+    return terms._replace(values=np.log1p(terms.values))
+
+
+def _confidences(graphs: Sequence[ConceptGraph]) -> Terms:
+    return _objects(graphs)[0].merged(np.maximum)
+
+
+def _soft_counts(graphs: Sequence[ConceptGraph]) -> Terms:
+    terms = _objects(graphs)[0].merged()
+    return terms._replace(values=np.sqrt(terms.values))
+
+
+def _prominences(graphs: Sequence[ConceptGraph]) -> Terms:
+    terms, objects, thresholds = _objects(graphs)
+    return terms._replace(values=prominence(objects, thresholds)).merged(np.hypot)
+
+
+def _relations(graphs: Sequence[ConceptGraph]) -> Terms:
+    """Each link's strength, raised by the weight of its edge."""
+    rows, links = _stack([graph.links for graph in graphs], LINK)
+    weights = [
+        graph.weights[
+            graph.nodes.searchsorted(graph.links["first"]),
+            graph.nodes.searchsorted(graph.links["second"]),
+        ]
+        for graph in graphs
+    ]
+    values = links["strength"] * np.concatenate(weights) ** 0.25
+    return Terms(rows, link_keys(links), values).merged()
