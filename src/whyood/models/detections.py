@@ -33,6 +33,10 @@ class ObjectFinder(Protocol):
     side: int
     """The shortest side at which it wants images decoded; 0 if it needs no pixels."""
 
+    @property
+    def cache_key(self) -> str | None:
+        """Equal for finders that give equal detections; None where they don't follow from the pixels."""
+
     def prepare(self, image: Image.Image, size: tuple[int, int], path: str) -> Any:
         """Get one image ready, in a decoding thread. Raise ImageError to give it an error row."""
 

@@ -1,0 +1,121 @@
+"""What the transformers object detectors share."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision.ops import box_convert
+
+from whyood.models.detections import Detections
+from whyood.models.objects.selection import suppress
+from whyood.models.runtime import synthetic_images
+
+# Raise this when the same model would give other detections, so that cached ones are not reused.
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a model came from. A local folder has no revision, and a monitor carries its files."""
+
+    name: str
+    revision: str | None
+    digest: str
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A model input (3, height, width). `span` is its width and height in pixels of the image, padding included."""
+
+    pixels: Tensor
+    size: tuple[int, int]
+    span: tuple[int, int]
+
+
+class ModelFinder:
+    """Subclasses supply `prepare` and `_forward`."""
+
+    vocabulary: tuple[str, ...]
+    side: int
+    threshold: float
+    _cpu_batch = 1
+
+    def __init__(self, origin: Origin, device: torch.device, dtype: torch.dtype) -> None:
+        self.origin, self.device, self.dtype = origin, device, dtype
+        self._state: dict[str, Any] | None = None
+
+    @property
+    def cache_key(self) -> str:
+        settings = (self.origin.digest, self.vocabulary, self.side, self.threshold, str(self.dtype), self.device.type)
+        return hashlib.sha256(json.dumps([_VERSION, *settings]).encode()).hexdigest()
+
+    def prepare(self, image: Image.Image, size: tuple[int, int], path: str) -> Prepared:
+        raise NotImplementedError
+
+    def _forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        """Boxes (images, queries, 4) as centre and size from 0 to 1, and scores (images, queries, concepts)."""
+        raise NotImplementedError
+
+    def _precision(self) -> torch.autocast:
+        """Products in the chosen precision; norms and the residual stream in float32."""
+        lowered = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if lowered else None, enabled=lowered)
+
+    def _learned(self) -> dict[str, Any]:
+        """What to save besides the settings."""
+        return {}
+
+    @torch.inference_mode()
+    def __call__(self, prepared: Sequence[Prepared]) -> list[Detections]:
+        # Only inputs of one shape run together: padding would make a result depend on its batch.
+        shapes: dict[torch.Size, list[int]] = {}
+        for number, item in enumerate(prepared):
+            shapes.setdefault(item.pixels.shape, []).append(number)
+        found = {}
+        step = self._cpu_batch if self.device.type == "cpu" else 16
+        for numbers in shapes.values():
+            for start in range(0, len(numbers), step):
+                batch = numbers[start : start + step]
+                boxes, scores = self._forward(torch.stack([prepared[n].pixels for n in batch]).to(self.device))
+                for number, own_boxes, own_scores in zip(batch, boxes.cpu(), scores.cpu(), strict=True):
+                    item = prepared[number]
+                    corners = box_convert(own_boxes, "cxcywh", "xyxy") * torch.tensor(item.span * 2)
+                    found[number] = suppress(corners, own_scores, item.size, self.threshold)
+        return [found[number] for number in range(len(prepared))]
+
+    @torch.inference_mode()
+    def fingerprint(self) -> Tensor:
+        """Each concept's mean log score on fixed synthetic images, and the mean box."""
+        pixels = torch.stack([self.prepare(image, image.size, "").pixels for image in synthetic_images()])
+        boxes, scores = self._forward(pixels.to(self.device))
+        return torch.cat([scores.clamp(min=1e-12).log().mean(1), 10 * boxes.mean(1)], 1).cpu()
+
+    def state(self) -> dict[str, Any]:
+        if self._state is None:
+            origin = self.origin
+            self._state = {
+                "kind": "model",
+                "model": origin.name,
+                "revision": origin.revision,
+                "digest": origin.digest,
+                "files": None if origin.revision else model_files(origin.folder),
+                "vocabulary": self.vocabulary,
+                "side": self.side,
+                "threshold": self.threshold,
+                "precision": str(self.dtype).removeprefix("torch."),
+                "fingerprint": self.fingerprint(),
+                **self._learned(),
+            }
+        return self._state
+
+
+def model_files(folder: Path) -> dict[str, bytes]:
+    patterns = ("*config.json", "model*.safetensors*")
+    return {path.name: path.read_bytes() for pattern in patterns for path in sorted(folder.glob(pattern))}

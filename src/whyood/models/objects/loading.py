@@ -1,0 +1,114 @@
+"""Loading an object detector by name, and getting the same one back from a monitor."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from whyood.errors import UsageError, WhyoodError, first_line, some
+from whyood.models.hub import fetch
+from whyood.models.objects.base import ModelFinder, Origin
+from whyood.models.objects.detr import DetrFinder
+from whyood.models.objects.owl import OwlFinder
+from whyood.models.objects.vocabulary import Vocabulary, coco
+from whyood.models.runtime import pick_device, pick_dtype, weights_digest
+from whyood.specs import parse_settings
+
+_OWLS = ("owlvit", "owlv2")
+# In mean log score. bfloat16 and float32 differ by up to half of this.
+_TOLERANCE = 0.4
+
+
+def open_model(spec: str, words: Vocabulary | None, device: str, precision: str) -> ModelFinder:
+    name, settings = _parse(spec)
+    return _build(name, *fetch(name), device, precision, words and words.names, **settings)
+
+
+def restore_model(state: dict[str, Any], device: str, precision: str | None) -> ModelFinder:
+    name = state["model"]
+    settings = {key: state[key] for key in ("side", "threshold", "queries") if key in state}
+    arguments = (device, precision or state["precision"], state["vocabulary"])
+    if state["files"] is None:
+        finder = _build(name, *fetch(name, state["revision"]), *arguments, **settings)
+    else:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            for file, content in state["files"].items():
+                Path(folder, Path(file).name).write_bytes(content)
+            finder = _build(name, Path(folder), None, *arguments, **settings)
+    if finder.origin.digest != state["digest"]:
+        raise WhyoodError(f"the weights of {name} are not those that this monitor was fitted with")
+    gap = float((finder.fingerprint() - state["fingerprint"]).abs().max())
+    if not gap <= _TOLERANCE:
+        raise WhyoodError(
+            f"{name} gives other outputs here than when this monitor was fitted (by {gap:.2g}), so its threshold "
+            f"doesn't hold: use the precision {state['precision']}, or fit again"
+        )
+    finder._state = state
+    return finder
+
+
+def _parse(spec: str) -> tuple[str, dict[str, Any]]:
+    match = re.fullmatch(r"(.*):([^:/\\]*=[^:/\\]*)", spec)
+    if not match:
+        return spec, {}
+    typed = parse_settings(match[2], ("side", "threshold"), "the object model")
+    rule = "the object model's side must be a whole number from 32 to 2048, and its threshold between 0 and 1"
+    try:
+        settings = {key: (int if key == "side" else float)(value) for key, value in typed.items()}
+    except ValueError as error:
+        raise UsageError(rule) from error
+    if not (32 <= settings.get("side", 32) <= 2048 and 0 < settings.get("threshold", 0.5) < 1):
+        raise UsageError(rule)
+    return match[1], settings
+
+
+def _build(
+    name: str,
+    folder: Path,
+    revision: str | None,
+    device_name: str,
+    precision: str,
+    names: tuple[str, ...] | None,
+    **settings: Any,
+) -> ModelFinder:
+    device = pick_device(device_name)
+    dtype = pick_dtype(precision, device)
+    try:
+        model, processor = _load(folder)
+        origin = Origin(name, revision, weights_digest(model), folder)
+        if model.config.model_type in _OWLS:
+            return OwlFinder(model, processor, origin, device, dtype, names or coco().names, **settings)
+    except WhyoodError:
+        raise
+    except Exception as error:  # transformers has no common error for files that it can't use
+        raise WhyoodError(f"can't load {name} as an object detector: {first_line(error)}") from error
+    return DetrFinder(model, processor, origin, device, dtype, names, **settings)
+
+
+def _load(folder: Path) -> tuple[Any, Any]:
+    logs = transformers.utils.logging
+    verbosity, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
+    logs.set_verbosity_error()
+    logs.disable_progress_bar()
+    try:
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if config.model_type in _OWLS:
+            kind = transformers.AutoModelForZeroShotObjectDetection
+        elif type(config) in transformers.MODEL_FOR_OBJECT_DETECTION_MAPPING:
+            kind = transformers.AutoModelForObjectDetection
+        else:
+            raise ValueError(f"it is a {config.model_type} model, and not OWL-ViT, OWLv2, or DETR or a relative")
+        model, report = kind.from_pretrained(
+            folder, config=config, dtype=torch.float32, use_safetensors=True, output_loading_info=True
+        )
+        if report["missing_keys"]:
+            raise ValueError(f"its weights lack {some(sorted(report['missing_keys']))}")
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+    finally:
+        logs.set_verbosity(verbosity)
+        if bars:
+            logs.enable_progress_bar()
+    return model.eval().requires_grad_(False), processor

@@ -1,0 +1,126 @@
+"""OWL-ViT and OWLv2 (Minderer et al., 2022 and 2023), which find whatever they are given a name for."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from transformers import AutoTokenizer
+
+from whyood.errors import UsageError, WhyoodError
+from whyood.models.objects.base import ModelFinder, Origin, Prepared
+
+_PROMPT = "a photo of a {}"
+
+
+class OwlFinder(ModelFinder):
+    """The names are encoded once, where transformers' own call encodes them again for each image."""
+
+    _cpu_batch = 4
+
+    def __init__(
+        self,
+        model: Any,
+        processor: Any,
+        origin: Origin,
+        device: torch.device,
+        dtype: torch.dtype,
+        names: tuple[str, ...],
+        side: int | None = None,
+        threshold: float | None = None,
+        queries: Tensor | None = None,
+    ) -> None:
+        super().__init__(origin, device, dtype)
+        vision, towers = model.config.vision_config, getattr(model, model.config.model_type)
+        self._pads = model.config.model_type == "owlv2"
+        self.vocabulary = names
+        # docs/concepts.md measures these for owlvit-base-patch32. Other models run at their own size.
+        self.side = side or (512 if (vision.image_size, vision.patch_size) == (768, 32) else vision.image_size)
+        self.threshold = threshold or (0.2 if self._pads else 0.1)
+        if self.side % vision.patch_size:
+            raise UsageError(f"side must be a multiple of {vision.patch_size} for {origin.name}, not {self.side}")
+
+        self._queries = (_encode(towers.to(device), origin.folder, names) if queries is None else queries).to(device)
+        # A repeated name would find each object twice.
+        first = {name.casefold(): place for place, name in reversed(list(enumerate(names)))}
+        self._distinct = torch.tensor([first[name.casefold()] == n for n, name in enumerate(names)], device=device)
+        del towers.text_model
+        _fuse_activations(towers.vision_model)
+        self._model = model.to(device)
+        for module in towers.vision_model.encoder.modules():
+            if isinstance(module, nn.Linear):
+                module.to(dtype)
+        self._box_bias = _box_bias(self.side // vision.patch_size, vision.image_size // vision.patch_size).to(device)
+        self._resample = Image.Resampling(int(processor.resample))
+        self._mean, self._std = (
+            255 * torch.tensor(values, device=device).view(3, 1, 1)
+            for values in (processor.image_mean, processor.image_std)
+        )
+
+    def prepare(self, image: Image.Image, size: tuple[int, int], path: str) -> Prepared:
+        """OWL-ViT stretches the image to a square. OWLv2 pads it with black, below or to the right."""
+        span = (max(size), max(size)) if self._pads else size
+        width, height = (max(1, round(self.side * own / whole)) for own, whole in zip(size, span, strict=True))
+        square = np.zeros((self.side, self.side, 3), np.uint8)
+        square[:height, :width] = image.resize((width, height), self._resample)
+        return Prepared(torch.from_numpy(square).permute(2, 0, 1), size, span)
+
+    def _forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        # The heads stay in float32: bfloat16 would round a box to whole pixels and a score to two digits.
+        with self._precision():
+            grid = self._model.image_embedder((pixels - self._mean) / self._std, interpolate_pos_encoding=True)[0]
+        tokens = grid.float().flatten(1, 2)
+        logits = self._model.class_predictor(tokens, self._queries)[0]
+        boxes = (self._model.box_head(tokens) + self._box_bias).sigmoid()
+        return boxes, logits.sigmoid() * self._distinct
+
+    def _learned(self) -> dict[str, Any]:
+        return {"queries": self._queries.cpu()}
+
+
+def _box_bias(cells: int, trained: int) -> Tensor:
+    """The logits of each token's prior box, for a grid of `cells` a side in a model trained on `trained`.
+
+    In training the prior is a cell-sized box on the cell's lower right corner, and the head has learned to take
+    half a training cell off. So on another grid the prior goes that far from the cell's centre, where
+    transformers would keep the corner and shift every box. The head follows the cell's size only in part.
+    """
+    centres = (torch.arange(cells) + 0.5) / cells + 0.5 / trained
+    x, y = (axis.flatten() for axis in torch.meshgrid(centres, centres, indexing="xy"))
+    size = torch.full_like(x, cells**-0.75 * trained**-0.25)
+    prior = torch.stack([x, y, size, size], 1).clamp(max=1)
+    return (prior + 1e-4).log() - (1e-4 - prior).log1p()
+
+
+@torch.no_grad()
+def _encode(towers: Any, folder: Path, names: Sequence[str]) -> Tensor:
+    """A text embedding for each name. Each is a query of its own, so a long list loses none."""
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokens = tokenizer([_PROMPT.format(name.lower()) for name in names], verbose=False)["input_ids"]
+    limit = towers.config.text_config.max_position_embeddings
+    by_length: dict[int, list[int]] = {}
+    for place, ids in enumerate(tokens):
+        if len(ids) > limit:
+            raise WhyoodError(f"name {place + 1} of the vocabulary is too long for the model: {names[place]!r:.80}")
+        by_length.setdefault(len(ids), []).append(place)
+    queries = torch.empty(len(names), towers.config.projection_dim, device=towers.device)
+    for places in by_length.values():
+        for start in range(0, len(places), 256):
+            batch = places[start : start + 256]
+            ids = torch.tensor([tokens[place] for place in batch], device=towers.device)
+            queries[batch] = towers.text_projection(towers.text_model(input_ids=ids).pooler_output)
+    return queries
+
+
+@torch.no_grad()
+def _fuse_activations(vision: Any) -> None:
+    """Quick GELU, x·sigmoid(1.702x), is SiLU between rescaled layers: one pass over memory in place of three."""
+    if vision.config.hidden_act == "quick_gelu":
+        for layer in vision.encoder.layers:
+            layer.mlp.fc1.weight *= 1.702
+            layer.mlp.fc1.bias *= 1.702
+            layer.mlp.fc2.weight /= 1.702
+            layer.mlp.activation_fn = nn.SiLU(inplace=True)

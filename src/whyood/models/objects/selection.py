@@ -1,0 +1,41 @@
+"""Which of a detector's many candidate boxes are kept."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.ops import nms
+
+from whyood.models.detections import Detections
+
+# Boxes below the threshold are soft evidence: they fill up to KEPT places, down to FLOOR times the threshold.
+KEPT = 100
+FLOOR = 0.03
+MOST_OBJECTS = 1000
+_CANDIDATES = 600
+_OVERLAP = 0.5
+
+
+def strongest(
+    boxes: np.ndarray, concepts: np.ndarray, scores: np.ndarray, size: tuple[int, int], threshold: float
+) -> Detections:
+    """The boxes to keep, best first, cut to the frame."""
+    order = np.argsort(-scores, kind="stable")
+    objects, visible = int((scores >= threshold).sum()), int((scores >= FLOOR * threshold).sum())
+    order = order[: max(min(objects, MOST_OBJECTS), min(visible, KEPT))]
+    corners = np.clip(boxes[order], 0, (*size, *size)).astype(np.float32)
+    return Detections(corners, concepts[order].astype(np.int64), scores[order].astype(np.float32), size, threshold)
+
+
+def suppress(corners: Tensor, scores: Tensor, size: tuple[int, int], threshold: float) -> Detections:
+    """Choose among (queries, 4) corners in pixels and (queries, concepts) scores.
+
+    A box may stand for several concepts. Of two boxes of one concept that mostly overlap, the weaker goes.
+    """
+    frame = torch.tensor((*size, *size), dtype=torch.float64)
+    corners = torch.minimum(corners.double().clamp(min=0), frame)
+    inside = (corners[:, 2:] > corners[:, :2]).all(1, keepdim=True)
+    best, index = (scores * inside).flatten().topk(min(_CANDIDATES, scores.numel()))
+    boxes, concepts = corners[index // scores.shape[1]], index % scores.shape[1]
+    # Each concept's boxes are moved to a place of their own, so that one pass suppresses within concepts only.
+    kept = nms(boxes / frame + 2 * concepts[:, None], best.double(), _OVERLAP)
+    return strongest(boxes[kept].numpy(), concepts[kept].numpy(), best[kept].numpy(), size, threshold)
