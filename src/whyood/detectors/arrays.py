@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whyood.errors import WhyoodError
+from whyood.errors import UsageError, WhyoodError
 from whyood.models.detections import Detections
 from whyood.models.signals import Signals, Tap
 
 _SHAPES = {2: "(images, values)", 4: "(images, channels, height, width)"}
+_NUMERIC = "biuf"
 
 
 def as_signals(
@@ -25,8 +26,12 @@ def as_signals(
     layers: Sequence[Any] | None = None,
     objects: Sequence[Detections] | None = None,
     labels: Any = None,
+    **unknown: Any,
 ) -> Signals:
     """Check shapes and lengths. `layers` are inner maps, which `taps` reduce as they would in a model."""
+    if unknown:
+        known = "features, logits, maps, pixels, layers, objects or labels"
+        raise UsageError(f"there is no array called {next(iter(unknown))!r}: give {known}")
     inner = [_floats(layer, "layers", 4) for layer in layers or ()]
     signals = Signals(
         features=None if features is None else _floats(features, "features", 2),
@@ -44,23 +49,20 @@ def as_signals(
     return signals
 
 
-def finite_rows(signals: Signals) -> Tensor:
-    """Which images have no NaN or infinity. A sum finds either, and is much faster than a test of each value."""
-    sums = [tensor.flatten(1).sum(1) for tensor in _measured(signals) if tensor.ndim > 1]
-    return torch.stack(sums).isfinite().all(0) if sums else torch.ones(len(signals), dtype=torch.bool)
-
-
 def require_finite(signals: Signals) -> None:
     """Name the first row that holds NaN or infinity. One total a tensor shows whether there is any."""
-    if not all(math.isfinite(tensor.sum()) for tensor in _measured(signals)):
-        bad = (~finite_rows(signals)).nonzero()
+    if not all(math.isfinite(tensor.sum()) for tensor in signals.measured()):
+        bad = (~signals.finite_rows()).nonzero()
         if len(bad):
             raise WhyoodError(f"row {int(bad[0])} holds NaN or infinity")
 
 
-def _measured(signals: Signals) -> list[Tensor]:
-    tapped = (layer for layers in signals.taps.values() for layer in layers)
-    return [tensor for tensor in (signals.features, signals.logits, signals.maps, *tapped) if tensor is not None]
+def require_all_named(labels: Any, classes: int) -> None:
+    """Names in sorted order stand for the logits in theirs, which is a guess unless there is one for each."""
+    if labels is not None and not isinstance(labels, Tensor) and np.asarray(labels).dtype.kind not in _NUMERIC:
+        count = len(np.unique(labels))
+        if count != classes:
+            raise WhyoodError(f"can't match {count} class names to {classes} logits: give labels as logit numbers")
 
 
 def _floats(values: Any, name: str, axes: int) -> Tensor:
@@ -84,8 +86,11 @@ def _class_numbers(labels: Any) -> Tensor:
     values = labels.numpy(force=True) if isinstance(labels, Tensor) else np.asarray(labels)
     if values.ndim != 1:
         raise WhyoodError(f"labels must have the shape (images,), not {values.shape}")
-    if values.dtype.kind not in "biuf":
-        values = np.unique(values, return_inverse=True)[1]
+    if values.dtype.kind not in _NUMERIC:
+        try:
+            values = np.unique(values, return_inverse=True)[1]
+        except TypeError as error:
+            raise WhyoodError("labels must be names or numbers, with none missing") from error
     if not (values >= 0).all() or (values.dtype.kind == "f" and (values % 1).any()):
         raise WhyoodError("labels must be names, or whole numbers from 0 up")
     return torch.from_numpy(values.astype(np.int64))

@@ -1,7 +1,7 @@
 """What every detector is: settings, then `fit`, `score` and, where it has more to show, `explain`."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import MISSING, dataclass, fields, is_dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from whyood.archive import read_archive, write_archive
-from whyood.detectors.arrays import as_signals, require_finite
+from whyood.detectors.arrays import as_signals, require_all_named, require_finite
 from whyood.detectors.logits import logits_of, predicted
 from whyood.detectors.settings import check_types, format_value, setting_names
 from whyood.errors import NotFittedError, UnsuitedError, UsageError, WhyoodError
@@ -48,7 +48,7 @@ class Detector:
     """Subclass this as a dataclass whose fields are the settings.
 
     Declare `needs`, write `_score` and usually `_fit`, and end the names of learned attributes in `_`:
-    those are what is saved. docs/architecture.md has an example.
+    those are what is saved. docs/detectors.md has an example.
     """
 
     name: ClassVar[str]
@@ -235,8 +235,13 @@ class Detector:
     @contextmanager
     def _working(self) -> Iterator[None]:
         """Full precision and no gradients, whatever the caller has on; and refusals that name the method."""
+        network = self.context.network
         try:
-            with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            with ExitStack() as modes:
+                modes.enter_context(torch.no_grad())
+                for device in {"cpu", network.device.type if network else "cpu"}:
+                    if torch.is_autocast_enabled(device):
+                        modes.enter_context(torch.autocast(device, enabled=False))
                 yield
         except UnsuitedError as error:
             raise UnsuitedError(f"{self.name} {error}") from error
@@ -272,6 +277,8 @@ class Detector:
         wants_logits = unlabelled or Need.LOGITS in needs | self.wants
         if wants_logits and signals.logits is None and signals.features is not None and head is not None:
             store = store.with_columns(logits=logits_of(head, signals.features))
+        if Need.LABELS in needs and Need.LOGITS in needs | self.wants and store.signals.logits is not None:
+            require_all_named(arrays.get("labels"), store.signals.logits.shape[1])
         for need in needs & ~(Need.LABELS | Need.HEAD):
             name = str(need.name).lower()
             if getattr(store.signals, name) is None:

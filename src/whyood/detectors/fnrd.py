@@ -31,7 +31,8 @@ class FNRD(Detector):
 
     @property
     def taps(self) -> list[Tap]:
-        return [] if self.grid == 0 else [Tap(f"fnrd {self.grid} {self.layers}", self._cells, self.layers)]
+        tap = Tap(f"fnrd {self.grid} {self.layers}", self._cells, self.layers, cached=self.grid in (1, 2))
+        return [] if self.grid == 0 else [tap]
 
     def _check_settings(self) -> None:
         self._require(self.grid is None or self.grid >= 0, "grid must be 0 or more")

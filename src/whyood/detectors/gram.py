@@ -19,8 +19,8 @@ class Gram(Detector):
 
     For a layer's map F (channels, positions) and each power r up to `powers`, g is the signed r-th root of the
     row sums of Fʳ(Fʳ)ᵀ. With g's bounds in class ŷ, the top class among those fitted,
-    δ_l = Σ max(0, lo − g)/(|lo| + 1e-6) + max(0, g − hi)/(|hi| + 1e-6), and score = Σ_l δ_l/E_l. E_l is the mean δ_l of a
-    `holdout` share of the normal images, which the bounds don't see, or 1 where that is 0.
+    δ_l = Σ max(0, lo − g)/(|lo| + 1e-6) + max(0, g − hi)/(|hi| + 1e-6), and score = Σ_l δ_l/E_l. E_l is the
+    mean δ_l of a `holdout` share of the normal images, which the bounds don't see, or 1 where that is 0.
     Sastry and Oore, "Detecting Out-of-Distribution Examples with Gram Matrices", 2020.
     """
 
@@ -34,7 +34,7 @@ class Gram(Detector):
 
     @property
     def taps(self) -> list[Tap]:
-        return [Tap(f"gram {self.powers} {self.layers}", self._correlations, self.layers)]
+        return [Tap(f"gram {self.powers} {self.layers}", self._correlations, self.layers, cached=True)]
 
     def _check_settings(self) -> None:
         self._require(1 <= self.powers <= _HIGHEST_POWER, f"powers must be from 1 to {_HIGHEST_POWER}")

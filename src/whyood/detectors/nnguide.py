@@ -48,7 +48,9 @@ class NNGuide(Detector):
         queries = pad(normalize(signals.require("features")), (0, 1))
         distances = self._neighbours.search(queries, self.k)[0].double()
         guidance = self.peak_ * (1 + queries.square().sum(1) - distances.square().mean(1)) / 2
-        return -guidance * (log_sum_exp(signals.require("logits")) + self.lift_)
+        energies = log_sum_exp(signals.require("logits")) + self.lift_
+        # Two negative factors must not make a confident image.
+        return -guidance * torch.where(guidance < 0, energies.abs(), energies)
 
     @cached_property
     def _neighbours(self) -> Neighbours:

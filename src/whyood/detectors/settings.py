@@ -57,6 +57,8 @@ def _read(text: str, annotation: Any) -> Any:
 def check_types(detector: Any, owner: str) -> None:
     for key, annotation in _annotations(type(detector)).items():
         value, options = getattr(detector, key), _options(annotation)
+        if isinstance(value, list) and tuple in map(get_origin, options):
+            setattr(detector, key, value := tuple(value))
         if not any(_fits(value, option) for option in options):
             raise UsageError(f"{owner}: {key} must be {' or '.join(map(_describe, options))}, not {value!r}")
 
@@ -86,4 +88,6 @@ def format_value(value: Any) -> str:
     """A setting as one would type it."""
     if isinstance(value, tuple):
         return "/".join(map(format_value, value))
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)

@@ -11,8 +11,6 @@ from whyood.errors import UnsuitedError
 from whyood.models.signals import Need, Signals
 from whyood.models.store import Store
 
-_ROUNDING = 1e-7  # eigenvalues below this share of the largest are float32 noise
-
 
 @dataclass
 class ViM(Detector):
@@ -44,7 +42,11 @@ class ViM(Detector):
         classes, covariance = moments.compute()
         offset = classes.overall - origin
         values, vectors = torch.linalg.eigh(covariance.addr(offset, offset))
-        self.residual_ = vectors[:, : len(values) - self._dimensions(values, len(data))].T.float().contiguous()
+        # Smaller eigenvalues are rounding: of the covariance's float32 products, or of the features themselves.
+        rank = int((values > 1e-7 * covariance.norm() + 1e-13 * values[-1]).sum())
+        self.residual_ = (
+            vectors[:, : len(values) - self._dimensions(rank, len(values), len(data))].T.float().contiguous()
+        )
         self.origin_ = origin.float()
 
         totals = Means()
@@ -55,13 +57,12 @@ class ViM(Detector):
         # A negative α, from a model whose logits are all negative, would reverse the residual's meaning.
         self.alpha_ = abs(top) / residual
 
-    def _dimensions(self, values: Tensor, count: int) -> int:
+    def _dimensions(self, rank: int, width: int, count: int) -> int:
         """Fewer than the normal images span, or they would leave no residual to set α by."""
-        rank = int((values > _ROUNDING * values[-1]).sum())
         if rank < 2:
             raise UnsuitedError("needs features that vary from image to image")
         if self.d is None:
-            d = min(len(values) // 2, count // 2, 1000)
+            d = min(width // 2, count // 2, 1000)
             return d if d < rank else rank // 2
         if self.d >= rank:
             raise UnsuitedError(f"needs d below {rank}, the dimensions that the normal images span, not {self.d}")

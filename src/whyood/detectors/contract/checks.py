@@ -2,8 +2,9 @@
 
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -43,15 +44,22 @@ def check_batch_and_order(detector: Detector) -> None:
 
 
 def check_scoring_changes_nothing(detector: Detector) -> None:
-    """Scoring leaves the detector and its input as they were."""
+    """Scoring leaves the detector as it was. Other detectors read the same signals, so those stay as they were too."""
     fitted, world = _fitted(detector)
-    before = world.unusual[torch.arange(len(world.unusual))]
     first = fitted.score(world.unusual)
     fitted.score(world.normal)
-    for name, column in before.columns().items():
-        if isinstance(column, torch.Tensor):
-            _expect(torch.equal(column, world.unusual.require(name)), f"scoring changed the {name} it was given")
+    untouched = make_world(detector)
+    _expect(_same(world.train, untouched.train), "fitting changed the signals that it was given")
+    _expect(_same(world.unusual, untouched.unusual), "scoring changed the signals that it was given")
     _expect(np.array_equal(fitted.score(world.unusual), first), "scoring twice gives other scores")
+
+
+def check_caller_modes(detector: Detector) -> None:
+    """Scores are the same inside `torch.inference_mode` and `torch.autocast`, where a guard is often called."""
+    fitted, world = _fitted(detector)
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        inside = fitted.score(world.unusual[torch.arange(len(world.unusual))])
+    _expect_close(inside, fitted.score(world.unusual), "scores depend on the caller's torch modes")
 
 
 def check_repeat_fit(detector: Detector) -> None:
@@ -65,7 +73,7 @@ def check_repeat_fit(detector: Detector) -> None:
 
 
 def check_save_and_load(detector: Detector) -> None:
-    """A loaded detector scores and gives reasons exactly as the saved one did."""
+    """A loaded detector scores, gives reasons and explains exactly as the saved one did."""
     fitted, world = _fitted(detector)
     with tempfile.TemporaryDirectory() as folder:
         fitted.save(Path(folder, "saved"))
@@ -75,6 +83,9 @@ def check_save_and_load(detector: Detector) -> None:
     reasons = fitted.reasons(world.unusual)
     _expect(len(reasons) == len(world.unusual) and all(reasons), "there must be a reason for each image")
     _expect(loaded.reasons(world.unusual) == reasons, "loading changes the reasons")
+    for signals in (world.normal[:1], world.unusual[:1]):
+        _expect(_same(loaded.explain(signals), fitted.explain(signals)), "loading changes an explanation")
+    _expect(_same(loaded.describe(), fitted.describe()), "loading changes the description")
 
 
 def check_use_before_fit(detector: Detector) -> None:
@@ -96,18 +107,20 @@ def check_degenerate_input(detector: Detector) -> None:
 
     gaps = world.train[(world.train.require("labels") != 1).nonzero()[:, 0]]
     _expect_finite(create(detector).fit(gaps, world.context), world.normal, "a class missing from the fit")
-    try:
-        flat = create(detector).fit(world.train[[0] * 120], world.context)
-    except WhyoodError:  # a clear refusal is as good
-        return
-    for signals in (world.train[:4], world.unusual):
-        _expect_finite(flat, signals, "a fit on identical images")
+    for rows, case in (([0] * 120, "identical images"), ([0], "one image"), (range(0, 240, 4), "one class")):
+        try:
+            poor = create(detector).fit(world.train[list(rows)], world.context)
+        except WhyoodError:  # a clear refusal is as good
+            continue
+        for signals in (world.train[:4], world.unusual):
+            _expect_finite(poor, signals, f"a fit on {case}")
 
 
 CHECKS: tuple[Callable[[Detector], None], ...] = (
     check_direction,
     check_batch_and_order,
     check_scoring_changes_nothing,
+    check_caller_modes,
     check_repeat_fit,
     check_save_and_load,
     check_use_before_fit,
@@ -125,6 +138,21 @@ def _blank(signals: Signals) -> Signals:
     zeros = {name: torch.zeros_like(signals.require(name)) for name in ("features", "logits", "maps", "pixels")}
     taps = {key: [torch.zeros_like(layer) for layer in layers] for key, layers in signals.taps.items()}
     return Signals(**{**signals.columns(), **zeros, "objects": [nothing] * len(signals)}, taps=taps)
+
+
+def _same(one: Any, other: Any) -> bool:
+    """Whether two trees of plain data are equal."""
+    if type(one) is not type(other):
+        return False
+    if is_dataclass(one):
+        return all(_same(getattr(one, item.name), getattr(other, item.name)) for item in fields(one))
+    if isinstance(one, dict):
+        return _same(list(one.items()), list(other.items()))
+    if isinstance(one, list | tuple):
+        return len(one) == len(other) and all(map(_same, one, other))
+    if isinstance(one, torch.Tensor | np.ndarray | float):
+        return np.array_equal(one, other, equal_nan=np.asarray(one).dtype.kind == "f")
+    return bool(one == other)
 
 
 def _expect(holds: bool, fault: str) -> None:
