@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import stat
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ pi_heif.register_heif_opener()
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
 
 MAX_PIXELS = 178_000_000
+MAX_FILE_BYTES = 1_000_000_000
 THUMBNAIL_SIDE = 160
 # Pillow knows more, but EPS, for one, would be handed to an outside program.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM")
@@ -35,19 +37,19 @@ class Picture:
 def decode(data: Any, side: int | None = None) -> Picture:
     """Decode a Path, bytes, a PIL image or an integer array, or raise ImageError with the cause.
 
-    Given the `side` that the image will be resized to, a large JPEG is decoded at a fraction of its size,
-    never below twice that. Of several frames or pages, the first is taken.
+    Given the `side` that the image will be resized to, a large one is reduced, never below twice that, and a
+    JPEG while it is decoded. Of several frames or pages, the first is taken.
     """
     try:
+        if isinstance(data, Picture):
+            return data
         if isinstance(data, np.ndarray):
-            return _picture(_from_array(data))
+            return _picture(_from_array(data), side)
         if isinstance(data, Image.Image):
-            return _picture(data)
-        if isinstance(data, Path) and data.exists() and not data.is_file():
-            raise ImageError("not a regular file")
+            return _picture(data, side, draft=False)
         if not isinstance(data, Path | bytes):
             raise ImageError("no image data" if data is None else f"a {type(data).__name__} is not an image")
-        with Image.open(io.BytesIO(data) if isinstance(data, bytes) else data, formats=FORMATS) as image:
+        with Image.open(io.BytesIO(_read(data) if isinstance(data, Path) else data), formats=FORMATS) as image:
             return _picture(image, side)
     except ImageError:
         raise
@@ -57,18 +59,41 @@ def decode(data: Any, side: int | None = None) -> Picture:
         raise ImageError(getattr(error, "strerror", None) or first_line(error)) from error
 
 
-def _picture(image: Image.Image, side: int | None = None) -> Picture:
+def contents(data: Any, side: int) -> tuple[bytes | Picture, bytes]:
+    """Something to `decode` in place of `data`, and a hash of it. A file is read once, and not decoded."""
+    if isinstance(data, Path | bytes):
+        encoded = _read(data) if isinstance(data, Path) else data
+        return encoded, hashlib.sha256(encoded).digest()
+    picture = decode(data, side)
+    return picture, repr((digest(picture.image), picture.size)).encode()
+
+
+def _read(path: Path) -> bytes:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ImageError("not a regular file")
+        if status.st_size > MAX_FILE_BYTES:
+            raise ImageError(f"{status.st_size / 1e6:,.0f} MB is over the limit of {MAX_FILE_BYTES / 1e6:,.0f} MB")
+        return path.read_bytes()
+    except OSError as error:
+        raise ImageError(error.strerror) from error
+
+
+def _picture(image: Image.Image, side: int | None, *, draft: bool = True) -> Picture:
     width, height = image.size
     if not 0 < width * height <= MAX_PIXELS:
         raise ImageError(f"{width} x {height} pixels is outside the limit of 1 to {MAX_PIXELS:,}")
-    if side:
+    if side and draft:  # which would change a caller's own image
         image.draft(None, (2 * side, 2 * side))
     image.load()
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
     if (image.width > image.height) != (width > height):
         width, height = height, width
-    return Picture(_to_rgb(image), (width, height))
+    image = _to_rgb(image)
+    factor = min(image.size) // (2 * side) if side else 1
+    return Picture(image.reduce(factor) if factor > 1 else image, (width, height))
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
@@ -111,6 +136,11 @@ def digest(image: Image.Image) -> int:
     hashed = hashlib.sha256(repr(image.size).encode())
     hashed.update(image.tobytes())
     return int.from_bytes(hashed.digest()[:8], signed=True)
+
+
+def sketch(image: Image.Image) -> np.ndarray:
+    """The whole frame at 16 x 16 in grey, as 256 bytes."""
+    return np.array(image.resize((16, 16), Image.Resampling.BOX, reducing_gap=2.0).convert("L")).ravel()
 
 
 def thumbnail(image: Image.Image, side: int = THUMBNAIL_SIDE) -> bytes:

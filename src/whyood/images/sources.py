@@ -13,6 +13,7 @@ import torch
 from whyood.errors import UsageError, WhyoodError
 from whyood.images.decode import SUFFIXES
 from whyood.images.folder import open_folder
+from whyood.images.lmdb import is_lmdb, open_lmdb
 from whyood.images.memory import open_memory
 from whyood.images.npz import open_npz
 from whyood.images.parquet import open_parquet
@@ -61,6 +62,8 @@ def _open_paths(names: Sequence[str | os.PathLike[str]], groups: str | None) -> 
 
 def _open_path(path: Path, groups: str | None, *, alone: bool) -> Source:
     suffix = path.suffix.lower()
+    if is_lmdb(path):
+        return open_lmdb(path, groups)
     if path.is_dir():
         return open_folder(path, groups)
     # One of many image files that has gone missing gets an error row; anything else is a slip of the hand.

@@ -69,6 +69,11 @@ class Network:
         height, width = self.preprocess.size
         return max(1, min(256, (8 if self.device.type == "cpu" else 64) * 224 * 224 // (height * width)))
 
+    @cached_property
+    def fingerprint(self) -> Tensor:
+        """The features of fixed synthetic images, by which a saved monitor knows its model."""
+        return self.run(self.synthetic).require("features")
+
     def inputs(self, pixels: Tensor) -> Tensor:
         """`Signals.pixels` as normalised float32 inputs on the model's device."""
         return self.preprocess.normalise(pixels.to(self.device)).contiguous()
@@ -97,6 +102,13 @@ class Network:
     def maps(self, inputs: Tensor) -> Tensor:
         """The last feature map of normalised inputs, as `run` computes it, with gradients if these are on."""
         return self._forward(self._fast, inputs, True, ())[1].float()
+
+    def check(self, needs: Need, taps: Sequence[Tap]) -> None:
+        """Raise UnsuitedError if this model can't give what a detector asks for."""
+        if Need.MAPS in needs and self.layers.map is None:
+            raise UnsuitedError("needs a feature map, and the model has none larger than 1 x 1: --map-layer names one")
+        for tap in taps:
+            self.sites(tap)
 
     def sites(self, tap: Tap) -> list[Site]:
         """Where `tap` reads this model."""
@@ -138,8 +150,8 @@ class Network:
         tapped: dict[str, list[Any]] = {}
         readers: dict[Site, list[Callable[[Tensor], None]]] = defaultdict(list)
         if want_map:
-            if self.layers.map is None:
-                raise UnsuitedError("needs a feature map, and the model has none larger than 1 x 1")
+            self.check(Need.MAPS, ())
+            assert self.layers.map is not None
             # Cloned: the next layer may work in place.
             readers[self.layers.map].append(lambda found: seen.update(map=found.to(dtype, copy=True)))
         for tap in taps:

@@ -93,7 +93,7 @@ class Preprocess:
         if resized.size != (width, height):
             left, top = round((resized.width - width) / 2), round((resized.height - height) / 2)
             resized = resized.crop((left, top, left + width, top + height))
-        return torch.from_numpy(np.atleast_3d(np.array(resized))).permute(2, 0, 1)
+        return to_pixels(resized)
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """Pixels (uint8, or floats with 1 as white) to the float32 input, on their device."""
@@ -103,6 +103,11 @@ class Preprocess:
     def denormalise(self, inputs: Tensor) -> Tensor:
         """A model input back to float pixels."""
         return inputs * _per_channel(self.std, inputs) + _per_channel(self.mean, inputs)
+
+
+def to_pixels(image: Image.Image) -> Tensor:
+    """An image's uint8 pixels (channels, height, width)."""
+    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
 
 
 def to_image(pixels: Tensor) -> Image.Image:

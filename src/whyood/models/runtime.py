@@ -36,11 +36,12 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 
 def weights_digest(module: nn.Module) -> str:
-    """SHA-256 of a module's parameters as float32, whatever their names and order.
+    """SHA-256 of a module's parameters and running statistics as float32, whatever their names and order.
 
     Libraries rename parameters between releases, and that must not look like other weights.
     """
-    parts = (hashlib.sha256(p.detach().cpu().float().contiguous().numpy().data) for p in module.parameters())
+    tensors = [*module.parameters(), *(b for name, b in module.named_buffers() if ".running_" in f".{name}")]
+    parts = (hashlib.sha256(tensor.detach().cpu().float().contiguous().numpy().data) for tensor in tensors)
     return hashlib.sha256(b"".join(sorted(part.digest() for part in parts))).hexdigest()
 
 

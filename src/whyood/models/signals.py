@@ -33,12 +33,14 @@ class Tap:
 
     `reduce` gets one layer's float32 map (images, channels, height, width) and returns a tensor with a
     row for each image. `layers` are names of modules or positions in `Network.stages`; None is every
-    stage. Equal keys must mean equal requests.
+    stage. Equal keys must mean equal requests. A `cached` tap's results are kept on disk between runs, so
+    its key must change whenever `reduce` does.
     """
 
     key: str
     reduce: Callable[[Tensor], Tensor]
     layers: tuple[str | int, ...] | None = None
+    cached: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,8 @@ class Signals:
     """(N,) int64 class numbers, which index `logits` where there are any."""
     digests: Tensor | None = None
     """(N,) int64 hashes of the images' content."""
+    sketches: Tensor | None = None
+    """(N, 256) uint8: each whole frame at 16 x 16 in grey, for telling near-duplicates."""
     groups: Tensor | None = None
     """(N,) int64. Images with one number are not independent, and stay on one side of any split."""
     paths: Sequence[str] | None = None
@@ -93,6 +97,16 @@ class Signals:
         large = (Need.FEATURES, Need.LOGITS, Need.MAPS, Need.PIXELS, Need.OBJECTS)
         dropped: dict[str, Any] = {str(need.name).lower(): None for need in large if need not in needs}
         return replace(self, **dropped, taps={tap.key: self.taps[tap.key] for tap in taps})
+
+    def measured(self) -> list[Tensor]:
+        """The tensors that came out of a model."""
+        tapped = (layer for layers in self.taps.values() for layer in layers)
+        return [tensor for tensor in (self.features, self.logits, self.maps, *tapped) if tensor is not None]
+
+    def finite_rows(self) -> Tensor:
+        """Which images have no NaN or infinity. A sum finds either, much faster than a test of each value."""
+        sums = [tensor.flatten(1).sum(1, dtype=torch.float32) for tensor in self.measured() if tensor.ndim > 1]
+        return torch.stack(sums).isfinite().all(0) if sums else torch.ones(len(self), dtype=torch.bool)
 
     def require(self, name: str) -> Tensor:
         """A tensor field that the caller has declared as a need."""

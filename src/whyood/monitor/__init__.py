@@ -1,0 +1,1 @@
+"""Calibrated verdicts: `Monitor`, its `Results` and its explanations."""
