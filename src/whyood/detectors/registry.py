@@ -12,6 +12,7 @@ from whyood.plugins import import_named
 DETECTORS = {
     "code": "code:CODE",
     "auto": "auto:Auto",
+    "vcn": "vcn:VCN",
     "msp": "msp:MSP",
     "maxlogit": "maxlogit:MaxLogit",
     "energy": "energy:Energy",

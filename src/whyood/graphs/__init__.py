@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from whyood.errors import WhyoodError
+from whyood.errors import UsageError
 from whyood.graphs.base import Embedder
 from whyood.graphs.graph import RELATIONS, ConceptGraph
 from whyood.graphs.identity import ConceptWL, Confidences, Counts, Prominence, Relations, Size
@@ -35,7 +35,7 @@ def make_embedder(name: str) -> Embedder:
     for short, kind in EMBEDDERS.items():
         if name.lower() in (short, kind.__name__.lower()):
             return kind()
-    raise WhyoodError(f"no embedder is called {name!r}: choose from {', '.join(EMBEDDERS)}")
+    raise UsageError(f"no embedder is called {name!r}: choose from {', '.join(EMBEDDERS)}")
 
 
 def restore_embedder(state: dict[str, Any]) -> Embedder:

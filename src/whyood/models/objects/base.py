@@ -72,8 +72,12 @@ class ModelFinder:
         """What to save besides the settings."""
         return {}
 
-    @torch.inference_mode()
     def __call__(self, prepared: Sequence[Prepared]) -> list[Detections]:
+        return self._find(prepared, [len(self.vocabulary)])[0]
+
+    @torch.inference_mode()
+    def _find(self, prepared: Sequence[Prepared], widths: list[int]) -> list[list[Detections]]:
+        """Each image's detections, for each of the vocabularies whose concepts lie side by side in the scores."""
         # Only inputs of one shape run together: padding would make a result depend on its batch.
         shapes: dict[torch.Size, list[int]] = {}
         for number, item in enumerate(prepared):
@@ -87,8 +91,10 @@ class ModelFinder:
                 for number, own_boxes, own_scores in zip(batch, boxes.cpu(), scores.cpu(), strict=True):
                     item = prepared[number]
                     corners = box_convert(own_boxes, "cxcywh", "xyxy") * torch.tensor(item.span * 2)
-                    found[number] = suppress(corners, own_scores, item.size, self.threshold)
-        return [found[number] for number in range(len(prepared))]
+                    found[number] = [
+                        suppress(corners, s, item.size, self.threshold) for s in own_scores.split(widths, 1)
+                    ]
+        return [[found[number][part] for number in range(len(prepared))] for part in range(len(widths))]
 
     @torch.inference_mode()
     def fingerprint(self) -> Tensor:

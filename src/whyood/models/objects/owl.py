@@ -1,5 +1,6 @@
 """OWL-ViT and OWLv2 (Minderer et al., 2022 and 2023), which find whatever they are given a name for."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from transformers import AutoTokenizer
 
 from whyood.errors import UsageError, WhyoodError
+from whyood.models.detections import Detections
 from whyood.models.objects.base import ModelFinder, Origin, Prepared
 
 _PROMPT = "a photo of a {}"
@@ -67,6 +69,16 @@ class OwlFinder(ModelFinder):
         square = np.zeros((self.side, self.side, 3), np.uint8)
         square[:height, :width] = image.resize((width, height), self._resample)
         return Prepared(torch.from_numpy(square).permute(2, 0, 1), size, span)
+
+    def alongside(self, others: Sequence["OwlFinder"], prepared: Sequence[Prepared]) -> list[list[Detections]]:
+        """What this finder and then each of `others` finds, in one pass. They may differ only in vocabulary."""
+        finders = [self, *others]
+        if len({(f.origin.digest, f.side, f.threshold, f.dtype, f.device) for f in finders}) > 1:
+            raise UsageError("finders that share a pass may differ only in their vocabularies")
+        joint = copy.copy(self)
+        joint._queries = torch.cat([finder._queries for finder in finders])
+        joint._distinct = torch.cat([finder._distinct for finder in finders])
+        return joint._find(prepared, [len(finder.vocabulary) for finder in finders])
 
     def _forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         # The heads stay in float32: bfloat16 would round a box to whole pixels and a score to two digits.

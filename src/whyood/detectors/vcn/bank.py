@@ -1,0 +1,118 @@
+"""The normal graphs that a fitted VCN keeps, to compare new images with."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from whyood.detectors.base import Context
+from whyood.detectors.vcn.embedding import Embedding, GraphRule
+from whyood.detectors.vcn.evidence import ConceptSummary, Scene, UsualConcepts
+from whyood.detectors.vcn.scorers import squared_distances
+from whyood.detectors.vcn.wording import distinct_names
+from whyood.graphs import ConceptGraph
+from whyood.graphs.graph import OBJECT, link_keys, prominence
+from whyood.models.signals import Signals
+
+_MOST_USUAL = 10
+
+
+@dataclass(frozen=True)
+class Norms:
+    """What one class's images hold.
+
+    `concepts` and `links` count the images that have each. `typical` has, for each concept of which most
+    images show at least a trace, its objects in the image where it is of median prominence.
+    """
+
+    images: int
+    concepts: Counter[int]
+    links: Counter[int]
+    typical: dict[int, np.ndarray]
+
+    @classmethod
+    def of(cls, graphs: Sequence[ConceptGraph]) -> "Norms":
+        objects = np.concatenate([graph.objects for graph in graphs])
+        owners = np.repeat(np.arange(len(graphs)), [len(graph.objects) for graph in graphs])
+        amounts = np.concatenate([prominence(graph.objects, graph.threshold) for graph in graphs])
+        typical = {}
+        for concept in np.flatnonzero(2 * np.bincount(objects["concept"]) >= len(graphs)).tolist():
+            own = objects["concept"] == concept
+            totals = np.bincount(owners[own], amounts[own] ** 2, len(graphs))
+            counts = np.array([graph.counts[graph.nodes == concept].sum() for graph in graphs])
+            median = np.lexsort((totals, counts))[len(graphs) // 2]
+            if totals[median]:
+                typical[concept] = objects[own & (owners == median)]
+        concepts = Counter(concept for graph in graphs for concept in graph.nodes.tolist())
+        links = Counter(key for graph in graphs for key in link_keys(graph.links).tolist())
+        return cls(len(graphs), concepts, links, typical)
+
+
+class Bank:
+    """Built from what `pack` saves. Rows and norms are worked out again when first needed."""
+
+    def __init__(self, packed: dict[str, Any], rule: GraphRule, embedding: Embedding, context: Context) -> None:
+        self._packed, self._context = packed, context
+        self.names = distinct_names(context.vocabulary)
+        self.labels: np.ndarray = packed["labels"]
+        objects = np.empty(len(packed["objects"]["concept"]), OBJECT)
+        for name, column in packed["objects"].items():
+            objects[name] = column
+        parts = zip(np.split(objects, packed["ends"][:-1]), packed["sizes"], packed["thresholds"].tolist(), strict=True)
+        self.graphs = [rule.rebuilt(*part) for part in parts]
+        self._rows = embedding(self.graphs).astype(np.float64)
+        self._norms: dict[int, Norms] = {}
+
+    @staticmethod
+    def pack(signals: Signals, rule: GraphRule, keep_images: bool) -> dict[str, Any]:
+        assert signals.objects is not None
+        graphs = rule(signals.objects)
+        objects = np.concatenate([graph.objects for graph in graphs])
+        return {
+            "objects": {name: np.ascontiguousarray(objects[name]) for name in OBJECT.names or ()},
+            "ends": np.cumsum([len(graph.objects) for graph in graphs]),
+            "sizes": np.array([found.size for found in signals.objects]),
+            "thresholds": np.array([graph.threshold for graph in graphs]),
+            "labels": np.zeros(len(graphs), np.int64) if signals.labels is None else signals.labels.numpy().copy(),
+            "labelled": signals.labels is not None and len(signals.labels.unique()) > 1,
+            "paths": signals.paths and list(signals.paths),
+            "pictures": list(signals.thumbnails) if keep_images and signals.thumbnails else None,
+        }
+
+    def nearest(self, graph: ConceptGraph, row: np.ndarray) -> int:
+        """The normal graph nearest in the embedding. Of several as near, the one that shares most concepts."""
+        distances = self._lengths - 2 * (self._rows @ row)
+        tied = np.flatnonzero(distances <= distances.min() + 1e-6 * (self._lengths.mean() + row @ row))
+        present = set(graph.nodes.tolist())
+        return int(min(tied, key=lambda number: len(present ^ set(self.graphs[number].nodes.tolist()))))
+
+    def norms(self, label: int) -> Norms:
+        if label not in self._norms:
+            self._norms[label] = Norms.of([self.graphs[number] for number in np.flatnonzero(self.labels == label)])
+        return self._norms[label]
+
+    def scene(self, number: int) -> Scene:
+        packed = self._packed
+        return replace(
+            Scene.of(self.graphs[number], self.names, tuple(packed["sizes"][number].tolist())),
+            path=packed["paths"][number] if packed["paths"] else "",
+            label=self._context.class_name(int(self.labels[number])) if packed["labelled"] else "",
+            picture=packed["pictures"][number] if packed["pictures"] else None,
+        )
+
+    def summary(self) -> ConceptSummary:
+        classes = []
+        for label, _ in Counter(self.labels.tolist()).most_common():
+            members, norms = np.flatnonzero(self.labels == label), self.norms(label)
+            rows = self._rows[members]
+            typical = self.scene(members[squared_distances(rows, rows.mean(axis=0, keepdims=True)).argmin()])
+            shares = {self.names[key]: count / norms.images for key, count in norms.concepts.most_common(_MOST_USUAL)}
+            classes.append(UsualConcepts(typical.label, norms.images, shares, typical))
+        return ConceptSummary(classes, float(np.mean([not len(graph.nodes) for graph in self.graphs])))
+
+    @cached_property
+    def _lengths(self) -> np.ndarray:
+        return np.square(self._rows).sum(axis=1)

@@ -1,0 +1,66 @@
+"""Which of several distributions an image came from, by the objects in it."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from whyood.archive import read_archive, write_archive
+from whyood.detectors.vcn.embedding import Embedding, GraphRule
+from whyood.detectors.vcn.scorers import SCORERS, Classifier, Scorer
+from whyood.errors import NotFittedError, UsageError, WhyoodError
+from whyood.files import StrPath
+from whyood.models.detections import Detections
+
+
+@dataclass
+class ConceptClassifier:
+    """An embedder and a supervised scorer (`logistic`, `boosting` or `forest`) over any number of classes."""
+
+    embedder: str = "relations"
+    scorer: str = "logistic"
+    weighted: bool = True
+    seed: int = 0
+
+    def fit(self, objects: Sequence[Detections], labels: Sequence[Any], vocabulary: Sequence[str]) -> Self:
+        """`labels` are names or numbers, one an image. `classes_` lists them in sorted order."""
+        supervised = [name for name, kind in SCORERS.items() if kind.supervised]
+        if self.scorer not in supervised:
+            raise UsageError(f"the scorer must be {' or '.join(supervised)}, not {self.scorer!r}")
+        classes, numbers = np.unique(labels, return_inverse=True)
+        if len(labels) != len(objects) or len(classes) < 2:
+            raise WhyoodError(f"give one label for each of the {len(objects)} images, of at least two classes")
+        self._rule = GraphRule(len(vocabulary), self.weighted)
+        self._embedding, rows = Embedding.fit(self.embedder, self._rule(objects), self.seed)
+        self._model = SCORERS[self.scorer](self.seed).fit(rows, numbers)
+        self.classes_ = classes
+        return self
+
+    def predict_proba(self, objects: Sequence[Detections]) -> np.ndarray:
+        """(images, classes), with every class taken as equally likely beforehand."""
+        self._check_fitted()
+        assert isinstance(self._model, Classifier)
+        return self._model.probabilities(self._embedding(self._rule(objects)))
+
+    def predict(self, objects: Sequence[Detections]) -> np.ndarray:
+        best = self.predict_proba(objects).argmax(axis=1)
+        return self.classes_[best]
+
+    def save(self, path: StrPath) -> None:
+        """Write the fitted classifier to one file, without pickle."""
+        self._check_fitted()
+        parts = {"rule": asdict(self._rule), "embedding": self._embedding.state(), "model": self._model.state()}
+        write_archive(path, "classifier", {"settings": asdict(self), "classes": self.classes_.tolist(), **parts})
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        state = read_archive(path, "classifier")
+        loaded = cls(**state["settings"])
+        loaded._rule, loaded._embedding = GraphRule(**state["rule"]), Embedding.restore(state["embedding"])
+        loaded._model, loaded.classes_ = Scorer.restore(state["model"]), np.array(state["classes"])
+        return loaded
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "classes_"):
+            raise NotFittedError("the classifier is not fitted yet: call fit first")

@@ -1,0 +1,156 @@
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whyood.detectors.base import Context, Detector
+from whyood.detectors.neighbours import sample
+from whyood.detectors.vcn.bank import Bank
+from whyood.detectors.vcn.embedding import Embedding, GraphRule
+from whyood.detectors.vcn.evidence import ConceptEvidence, ConceptSummary, Scene
+from whyood.detectors.vcn.findings import find
+from whyood.detectors.vcn.scorers import SCORERS, Scorer
+from whyood.detectors.vcn.wording import sentence
+from whyood.errors import UnsuitedError, UsageError
+from whyood.graphs import ConceptGraph, make_embedder
+from whyood.models.detections import Detections
+from whyood.models.signals import Need, Signals
+from whyood.models.store import Store
+
+
+@dataclass
+class VCN(Detector):
+    """How unusual the objects in an image are, and the way they lie to each other.
+
+    The objects make a graph, an `embedder` makes that a row of numbers, and a `scorer` judges the row. With
+    "auto", the scorer is `logistic` where there are examples of unusual images, and `prototypes` otherwise.
+    `threshold` replaces the object model's own, and `bank` normal graphs are kept for explanations.
+    Ganguly, Gupta and Chaudhary, "Visual Concept Networks", 2024.
+    """
+
+    embedder: str = "relations"
+    scorer: Literal["auto", "prototypes", "mahalanobis", "ocsvm", "logistic", "boosting", "forest"] = "auto"
+    weighted: bool = True
+    merge: Literal["max", "mean", "sum"] = "max"
+    threshold: float | None = None
+    bank: int = 1000
+
+    needs = Need.OBJECTS
+    wants = Need.LABELS
+    evidence = "its objects are unlike those of normal images"
+
+    @property
+    def accepts_ood(self) -> bool:
+        return self.scorer == "auto" or self.uses_ood
+
+    @property
+    def uses_ood(self) -> bool:
+        name = self.scorer_["name"] if hasattr(self, "scorer_") else self.scorer
+        return name != "auto" and SCORERS[name].supervised
+
+    def _check_settings(self) -> None:
+        make_embedder(self.embedder)
+        self._require(self.threshold is None or 0 < self.threshold <= 1, "threshold must be above 0 and at most 1")
+        self._require(self.bank >= 1, "bank must be at least 1")
+
+    def fit(
+        self,
+        data: Store | Signals | None = None,
+        context: Context | None = None,
+        *,
+        vocabulary: Sequence[str] | None = None,
+        ood: Sequence[Detections] | None = None,
+        **arrays: Any,
+    ) -> Self:
+        """Alone, it takes `objects=`, the `vocabulary=` that they index, and any `labels=` and `ood=` examples."""
+        context = context or Context()
+        if vocabulary is not None:
+            context = replace(context, vocabulary=tuple(vocabulary))
+        if ood is not None:
+            context = replace(context, ood=Store(Signals(objects=ood)))
+        return super().fit(data, context, **arrays)
+
+    def _fit(self, data: Store) -> None:
+        context = self.context
+        if not context.vocabulary:
+            raise UsageError("vcn needs the names that the objects' concepts index: pass vocabulary=")
+        examples = self._graphs(context.ood) if context.ood and self.accepts_ood else []
+        name = self.scorer if self.scorer != "auto" else "logistic" if examples else "prototypes"
+        if SCORERS[name].supervised and not examples:
+            raise UnsuitedError(f"with scorer={name} learns from examples of unusual images: give some with --ood")
+        # In an order that follows the images' content, so that the order they came in changes nothing.
+        if data.signals.digests is not None:
+            data = data.subset(data.gather("digests").argsort(stable=True))
+        graphs = self._graphs(data)
+        embedding, rows = Embedding.fit(self.embedder, graphs + examples, context.seed)
+        labels = None if data.signals.labels is None else data.gather("labels").numpy()
+        if examples:
+            labels = np.repeat([0, 1], [len(graphs), len(examples)])
+        self.embedding_ = embedding.state()
+        self.scorer_ = SCORERS[name](context.seed).fit(rows, labels).state()
+        kept = sample(data, self.bank, context.seed).take(slice(None))
+        self.bank_ = Bank.pack(kept, self._rule, context.keep_images)
+
+    def _score(self, signals: Signals) -> Tensor:
+        return torch.from_numpy(self._graph_scores(self._graphs(Store(signals))))
+
+    def decide(self, objects: Sequence[Detections]) -> np.ndarray:
+        """Which images the scorer itself calls unusual, as in the paper. A monitor's verdict is calibrated instead."""
+        return self.score(objects=objects) > self._scorer.cut_
+
+    def reasons(self, signals: Signals) -> list[str]:
+        return [self.explain(signals[row : row + 1]).sentence for row in range(len(signals))]
+
+    def explain(self, signals: Signals | Detections) -> ConceptEvidence:
+        """The nearest normal graph, and the concepts and relations that raise one image's score."""
+        self._fitted()
+        found = signals if isinstance(signals, Detections) else _objects(signals)[0]
+        bank, (graph,) = self._bank, self._rule([found])
+        rows = self._embedding([graph])
+        nearest = bank.nearest(graph, rows[0])
+        findings = find(graph, found.size, nearest, bank, self._rule, self._graph_scores)
+        text = (
+            sentence(findings)
+            if len(found)
+            else ", ".join(["nothing that the vocabulary names", *(f.text for f in findings[:2])])
+        )
+        scene = Scene.of(graph, bank.names, found.size)
+        return ConceptEvidence(float(self._scorer.score(rows)[0]), text, findings, scene, bank.scene(nearest))
+
+    def describe(self) -> ConceptSummary:
+        """The usual concepts of each class, and its most typical image."""
+        self._fitted()
+        return self._bank.summary()
+
+    def _graphs(self, data: Store) -> list[ConceptGraph]:
+        data = Store(Signals(objects=_objects(data.signals)), data.rows)
+        return self._rule(_objects(data.take(slice(None))))
+
+    def _graph_scores(self, graphs: Sequence[ConceptGraph]) -> np.ndarray:
+        return self._scorer.score(self._embedding(graphs))
+
+    @property
+    def _rule(self) -> GraphRule:
+        return GraphRule(len(self.context.vocabulary), self.weighted, self.merge, self.threshold)
+
+    @cached_property
+    def _embedding(self) -> Embedding:
+        return Embedding.restore(self.embedding_)
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return Scorer.restore(self.scorer_)
+
+    @cached_property
+    def _bank(self) -> Bank:
+        return Bank(self.bank_, self._rule, self._embedding, self.context)
+
+
+def _objects(signals: Signals) -> Sequence[Detections]:
+    if signals.objects is None:
+        raise UnsuitedError("needs objects: pass objects=")
+    return signals.objects

@@ -1,0 +1,198 @@
+"""Models on embedded graphs. scikit-learn fits them, and what they learn is kept and run as plain arrays."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from scipy.special import log_softmax, logsumexp
+from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import OneClassSVM
+from sklearn.utils.class_weight import compute_sample_weight
+
+from whyood.detectors.gaussians import Gaussians
+from whyood.detectors.statistics import Moments
+from whyood.detectors.vcn.trees import Trees
+from whyood.errors import UnsuitedError
+
+_ROWS_AT_ONCE = 2048
+
+
+class Scorer:
+    """`fit` takes rows and whole-number labels. `score` is higher for more unusual rows."""
+
+    supervised: ClassVar[bool] = False
+    cut_: float
+
+    def __init__(self, seed: int = 0) -> None:
+        self.seed = seed
+
+    def fit(self, rows: np.ndarray, labels: np.ndarray | None = None) -> Self:
+        """Without supervision, all rows are normal and `labels` are their classes, if they have any."""
+        self._fit(rows, np.zeros(len(rows), np.int64) if labels is None else np.asarray(labels, np.int64))
+        self.cut_ = self._cut(rows)
+        return self
+
+    def score(self, rows: np.ndarray) -> np.ndarray:
+        starts = range(0, len(rows), _ROWS_AT_ONCE)
+        return np.concatenate([np.zeros(0), *(self._score(rows[start : start + _ROWS_AT_ONCE]) for start in starts)])
+
+    def decide(self, rows: np.ndarray) -> np.ndarray:
+        """Which rows the model itself calls unusual, as in the paper. A monitor's verdict is calibrated instead."""
+        return self.score(rows) > self.cut_
+
+    def state(self) -> dict[str, Any]:
+        return {"name": next(name for name, kind in SCORERS.items() if kind is type(self)), "attributes": vars(self)}
+
+    @staticmethod
+    def restore(state: dict[str, Any]) -> "Scorer":
+        scorer = SCORERS[state["name"]]()
+        vars(scorer).update(state["attributes"])
+        return scorer
+
+    def _fit(self, rows: np.ndarray, labels: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def _score(self, rows: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def _cut(self, rows: np.ndarray) -> float:
+        return float(np.quantile(self.score(self._sample(rows, 10_000)), 0.95))
+
+    def _sample(self, rows: np.ndarray, most: int) -> np.ndarray:
+        return rows if len(rows) <= most else rows[np.random.default_rng(self.seed).choice(len(rows), most, False)]
+
+
+class Prototypes(Scorer):
+    """The squared distance to the nearest prototype."""
+
+    def _fit(self, rows: np.ndarray, labels: np.ndarray) -> None:
+        self.prototypes_ = np.stack([rows[labels == label].mean(0, dtype=np.float64) for label in np.unique(labels)])
+
+    def _score(self, rows: np.ndarray) -> np.ndarray:
+        return squared_distances(rows, self.prototypes_).min(axis=1)
+
+
+class Mahalanobis(Scorer):
+    """Half the squared Mahalanobis distance to the nearest class, under one shrunk covariance."""
+
+    def _fit(self, rows: np.ndarray, labels: np.ndarray) -> None:
+        moments = Moments()
+        for chunk, own in zip(*(torch.tensor(a).split(_ROWS_AT_ONCE) for a in (rows, labels)), strict=True):
+            moments.update(chunk.double(), own)
+        self.gaussians_ = tuple(Gaussians.of(*moments.compute()))
+
+    def _score(self, rows: np.ndarray) -> np.ndarray:
+        gaussians = Gaussians(*self.gaussians_)
+        return gaussians.nearest(gaussians.whiten(torch.tensor(rows))).numpy() / 2
+
+
+class OneClass(Scorer):
+    """A one-class SVM with an RBF kernel and scikit-learn's settings, on at most 5,000 rows."""
+
+    def _fit(self, rows: np.ndarray, labels: np.ndarray) -> None:
+        rows = self._sample(rows, 5000).astype(np.float64)
+        self.gamma_ = 1 / (rows.shape[1] * float(rows.var()) or 1)
+        model = OneClassSVM(gamma=self.gamma_).fit(rows)
+        self.support_, self.weights_ = model.support_vectors_.astype(np.float32), model.dual_coef_[0]
+        self.offset_ = float(model.offset_[0])
+
+    def _score(self, rows: np.ndarray) -> np.ndarray:
+        # In log space, so that rows far from every support vector don't tie.
+        kernels = -self.gamma_ * squared_distances(rows, self.support_)
+        return np.log(self.offset_) - logsumexp(kernels + np.log(self.weights_), axis=1)
+
+    def _cut(self, rows: np.ndarray) -> float:
+        return 0.0
+
+
+class Classifier(Scorer):
+    """A supervised model that weights all classes alike. The score is the log odds against label 0, the normal one."""
+
+    supervised = True
+    classes_: np.ndarray
+
+    def probabilities(self, rows: np.ndarray) -> np.ndarray:
+        """(rows, classes), with a column for each label that `fit` saw, in ascending order."""
+        return np.exp(log_softmax(self._logits(rows), axis=1))
+
+    def _fit(self, rows: np.ndarray, labels: np.ndarray) -> None:
+        self.classes_ = np.unique(labels)
+        if len(self.classes_) < 2:
+            raise UnsuitedError("needs examples of at least two classes")
+        self._train(rows, labels, compute_sample_weight("balanced", labels))
+
+    def _score(self, rows: np.ndarray) -> np.ndarray:
+        logits = self._logits(rows)
+        return logsumexp(logits[:, 1:], axis=1) - logits[:, 0]
+
+    def _cut(self, rows: np.ndarray) -> float:
+        return 0.0
+
+    def _train(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def _logits(self, rows: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+
+class Logistic(Classifier):
+    """Logistic regression. Its penalty is relative to the rows' spread, so their scale doesn't matter."""
+
+    STRENGTH = 4.0
+
+    def _train(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        spread = float(self._sample(rows, 10_000).var(axis=0).sum()) or 1.0
+        model = LogisticRegression(C=self.STRENGTH / spread, max_iter=1000).fit(rows, labels, weights)
+        self.weights_, self.bias_ = model.coef_.astype(np.float64), model.intercept_.astype(np.float64)
+
+    def _logits(self, rows: np.ndarray) -> np.ndarray:
+        return _for_each_class(rows @ self.weights_.T + self.bias_)
+
+
+class Boosting(Classifier):
+    """Gradient boosting: 200 rounds of trees of depth 3, each split trying the root of the number of columns."""
+
+    def _train(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        model = GradientBoostingClassifier(n_estimators=200, max_features="sqrt", init="zero", random_state=self.seed)
+        estimators = model.fit(rows, labels, weights).estimators_
+        self.trees_, self.groups_, self.rate_ = (
+            tuple(Trees.of(estimators.ravel())),
+            estimators.shape[1],
+            model.learning_rate,
+        )
+
+    def _logits(self, rows: np.ndarray) -> np.ndarray:
+        return _for_each_class(self.rate_ * Trees(*self.trees_).sums(rows, self.groups_))
+
+
+class Forest(Classifier):
+    """A random forest of 200 trees with at most 1,024 leaves each."""
+
+    def _train(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        model = RandomForestClassifier(200, max_leaf_nodes=1024, random_state=self.seed, n_jobs=torch.get_num_threads())
+        self.trees_ = tuple(Trees.of(model.fit(rows, labels, weights).estimators_))
+
+    def _logits(self, rows: np.ndarray) -> np.ndarray:
+        return np.log(Trees(*self.trees_).sums(rows) + 0.5)  # half a vote keeps a unanimous forest's odds finite
+
+
+SCORERS: dict[str, type[Scorer]] = {
+    "prototypes": Prototypes,
+    "mahalanobis": Mahalanobis,
+    "ocsvm": OneClass,
+    "logistic": Logistic,
+    "boosting": Boosting,
+    "forest": Forest,
+}
+
+
+def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """(rows, others), in float64."""
+    rows, others = rows.astype(np.float64), others.astype(np.float64, copy=False)
+    return np.maximum(np.square(rows).sum(axis=1)[:, None] - 2 * rows @ others.T + np.square(others).sum(axis=1), 0)
+
+
+def _for_each_class(logits: np.ndarray) -> np.ndarray:
+    """With two classes, scikit-learn keeps only the second one's log odds."""
+    return np.hstack([np.zeros_like(logits), logits]) if logits.shape[1] == 1 else logits

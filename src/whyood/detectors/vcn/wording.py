@@ -1,0 +1,72 @@
+"""Findings in plain English, around the vocabulary's own words."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from whyood.detectors.vcn.evidence import Finding
+
+_PLURALS = {"person": "people", "man": "men", "woman": "women", "child": "children", "mouse": "mice", "foot": "feet"}
+_PLURALS |= {"tooth": "teeth", "goose": "geese", "leaf": "leaves", "knife": "knives", "shelf": "shelves"}
+_PLURALS |= {word: word for word in ("sheep", "deer", "fish", "broccoli", "furniture")}
+_MOST_TOLD = 3
+# A finding with less than this share of the first one's effect is left out of the sentence.
+_LEAST_TOLD = 0.15
+
+
+def distinct_names(vocabulary: Sequence[str]) -> list[str]:
+    """The names, with `mouse (2)` for the second of two that are alike."""
+    seen: Counter[str] = Counter()
+    names = []
+    for name in vocabulary:
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names
+
+
+def sentence(findings: Sequence[Finding]) -> str:
+    if not findings:
+        return "no one object or relation stands out from the normal images"
+    told = [finding.text for finding in findings[:_MOST_TOLD] if finding.effect >= _LEAST_TOLD * findings[0].effect]
+    return told[0] if len(told) == 1 else ", ".join(told[:-1]) + ", and " + told[-1]
+
+
+def concept_text(name: str, count: int, usual: int, more: bool) -> str:
+    """`more` says that the concept stands out more here than is usual, in number, size or confidence."""
+    expected = "none is usual" if not usual else f"{usual} {'is' if usual == 1 else 'are'} usual"
+    if count > usual:
+        return f"{_counted(name, count)} where {expected}"
+    if count < usual:
+        return f"only {count} {name if count == 1 else _plural(name)} where {expected}" if count else f"no {name}"
+    if not count:
+        return f"{'faint signs' if more else 'hardly a sign'} of {_counted(name, 1)}"
+    return f"{_counted(name, count)}, {'more' if more else 'less'} prominent than usual"
+
+
+def relation_text(first: str, relation: str, second: str, present: bool) -> str:
+    return f"{_counted(first, 1) if present else 'no ' + first} {relation} {_counted(second, 1)}"
+
+
+def _counted(name: str, count: int) -> str:
+    if count > 1:
+        return f"{count} {_plural(name)}"
+    if _plural(name) == name and name.endswith("s"):
+        return name
+    return f"{'an' if re.match(r'(?i)[aeio]|u(?!ni|r[aeiou]|s[abe]|t[ei]|k)', name) else 'a'} {name}"
+
+
+def _plural(name: str) -> str:
+    """The plural of the last word before any `of` or bracket."""
+    match = re.fullmatch(r"(.*?)([A-Za-z]+)((?: of | ?\().*)?", name)
+    if not match:
+        return name
+    before, word, after = match.groups("")
+    if word.lower() in _PLURALS:
+        word = word[0] + _PLURALS[word.lower()][1:]
+    elif re.search(r"(ss|us|x|z|ch|sh|[aeiou]to)$", word) and not word.endswith("oto"):
+        word += "es"
+    elif re.search(r"[^aeiou]y$", word):
+        word = word[:-1] + "ies"
+    elif not word.endswith("s"):
+        word += "s"
+    return before + word + after
