@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 import torch
@@ -43,6 +43,7 @@ class CODE(Detector):
     rate: float = 5e-4
     unicity: float = 1.0
     window: int = 3
+    align: bool = True
     augment: bool = False
     validation: float = 0.0
     reference: Literal["typical", "strongest"] = "typical"
@@ -108,9 +109,8 @@ class CODE(Detector):
         read = readers.stored(signals.require("maps"), network.device if network else "cpu")
         if self.augment:
             read = readers.augmented(read, signals.require("pixels"), self.network, seed)
-        recipe = Recipe(
-            self.patterns, self.epochs, self.batch, self.rate, self.unicity, self.window, self.validation, seed
-        )
+        settings = self.settings() | {"seed": seed}
+        recipe = Recipe(*(settings[item.name] for item in fields(Recipe)))
         with progress.task("Learning patterns", self.epochs * int(self.sizes_.sum())) as advance:
             return learn_kernels(read, members, recipe, advance)
 

@@ -3,11 +3,9 @@
 import torch
 from torch import Tensor
 
-from whyood.detectors.products import product
-
 _VALUES_AT_ONCE = 1 << 22
-# From this many kernels on, one large product repays the copy that puts the channels last.
-_MANY_KERNELS = 256
+# From this many kernels on, a convolution is two or three times as fast as a product for each image.
+_MANY_KERNELS = 64
 
 
 def correlations(maps: Tensor, kernels: Tensor) -> Tensor:
@@ -17,13 +15,9 @@ def correlations(maps: Tensor, kernels: Tensor) -> Tensor:
 
 def peaks(maps: Tensor, kernels: Tensor) -> Tensor:
     """H (N, kernels): each kernel's greatest correlation in each map."""
-    count, channels = kernels.shape
-    positions = maps.shape[2:].numel()
     found = []
-    for chunk in maps.split(max(1, _VALUES_AT_ONCE // (positions * max(count, channels)))):
-        if count < _MANY_KERNELS:
-            found.append(correlations(chunk, kernels).amax((2, 3)))
-        else:
-            rows = chunk.permute(0, 2, 3, 1).reshape(-1, channels).float()
-            found.append(product(rows, kernels).view(len(chunk), positions, count).amax(1))
+    for chunk in maps.split(max(1, _VALUES_AT_ONCE // (maps.shape[2:].numel() * max(kernels.shape)))):
+        many = len(kernels) >= _MANY_KERNELS
+        matches = torch.conv2d(chunk.float(), kernels[..., None, None]) if many else correlations(chunk, kernels)
+        found.append(matches.amax((2, 3)))
     return torch.cat(found)

@@ -14,8 +14,16 @@ _PADDING = 4
 
 
 def stored(maps: Tensor, device: torch.device | str = "cpu") -> Reader:
-    """Read rows of `maps`, which may be mapped from disk."""
-    return lambda rows, epoch: maps.index_select(0, rows).to(device).float()
+    """Read rows of `maps`, which may be mapped from disk, into buffers: fresh memory would cost more than the copy."""
+    picked, widened = maps.new_empty(0), torch.empty(0, dtype=torch.float32, device=device)
+
+    def read(rows: Tensor, epoch: int | None) -> Tensor:
+        torch.index_select(maps, 0, rows, out=picked.resize_(0))
+        if picked.dtype == widened.dtype and widened.is_cpu:
+            return picked
+        return widened.resize_(picked.shape).copy_(picked)
+
+    return read
 
 
 def augmented(clean: Reader, pixels: Tensor, network: Network, seed: int) -> Reader:

@@ -56,17 +56,15 @@ def smoothgrad(network: Network, image: Tensor, kernels: Tensor, cells: Tensor, 
     noise = content_random(image, seed).standard_normal((samples, *image.shape), np.float32)
     values = image / 255 if image.dtype == torch.uint8 else image.float()
     noisy = (values + _NOISE * (values.max() - values.min()) * torch.from_numpy(noise)).clamp(0, 1)
-    total = torch.zeros(len(kernels), *image.shape)
     with torch.inference_mode(False), torch.enable_grad():
+        total = torch.zeros(len(kernels), *image.shape)
+        kernels = kernels.to(network.device, copy=True)
         for chunk in noisy.split(max(1, network.batch_size // 4)):  # a backward pass keeps every activation
             inputs = network.inputs(chunk).clone().requires_grad_()
             maps = network.maps(inputs).flatten(2)
-            for number, (kernel, cell) in enumerate(
-                zip(kernels.to(maps.device, copy=True), cells.tolist(), strict=True)
-            ):
+            for number, (kernel, cell) in enumerate(zip(kernels, cells.tolist(), strict=True)):
                 (gradient,) = torch.autograd.grad((maps[:, :, cell] * kernel).sum(), inputs, retain_graph=True)
-                with torch.no_grad():
-                    total[number].add_(gradient.sum(0).cpu())
+                total[number] += gradient.sum(0).cpu()
     blur = _BLUR * max(image.shape[1:])
     return ndimage.gaussian_filter((total / samples).abs().mean(1).numpy(), (0, blur, blur))
 

@@ -1,7 +1,7 @@
 """Learning each class's pattern kernels from the frozen model's feature maps.
 
 `learn_kernels` is a pure function. A class's kernels follow from its own maps, its number and the recipe,
-whichever classes train beside it, so the classes can be shared out among processes in any way.
+whichever classes train beside it (up to rounding), so processes can share out the classes in any way.
 """
 
 import math
@@ -17,11 +17,12 @@ from torch.nn.functional import avg_pool2d, threshold_
 from whyood.detectors.code.matching import correlations
 
 Reader = Callable[[Tensor, int | None], Tensor]
-"""Given row numbers and an epoch, the float32 maps (rows, channels, height, width). Only maps asked for with an
-epoch may be augmented."""
+"""Given row numbers and an epoch, the float32 maps (rows, channels, height, width), which last until the next call.
+Only maps asked for with an epoch may be augmented."""
 
 _WEIGHT_DECAY, _SMOOTHING, _EPSILON = 1e-5, 0.99, 1e-8
 _OVERLAP = 1.0
+_ALIGNED_ON = 32
 # Classes step together until their batches hold this many values, which a processor's cache still holds.
 _VALUES_AT_ONCE = 1 << 21
 # Smaller shares would lead to subnormal numbers, which many processors multiply slowly.
@@ -39,6 +40,7 @@ class Recipe:
     unicity: float
     window: int
     validation: float
+    align: bool
     seed: int
 
 
@@ -58,8 +60,8 @@ def loss_and_gradient(found: Tensor, window: int, unicity: float) -> tuple[Tenso
 
     rows = (torch.arange(height, device=shares.device) - centres // width).abs() <= reach
     columns = (torch.arange(width, device=shares.device) - centres % width).abs() <= reach
-    slopes = (rows[..., None] & columns[..., None, :]).flatten(2) / -patterns
-    slopes.scatter_add_(2, crowded.expand_as(held), (unicity * (total > _OVERLAP).float()).expand_as(held))
+    slopes = (rows[..., None] & columns[..., None, :]).flatten(2).to(shares) / -patterns
+    slopes.scatter_add_(2, crowded.expand_as(held), (unicity * (total > _OVERLAP).to(shares)).expand_as(held))
     slopes -= (slopes * shares).sum(2, keepdim=True)
     return loss, slopes.mul_(shares).view_as(found)
 
@@ -71,9 +73,9 @@ def learn_kernels(
 
     Memory holds one batch of maps at a time. `advance` is told the number of images after each epoch.
     """
-    example = read(next(iter(members.values()))[:1], None)
+    example = read(next(iter(members.values()))[:1], None).clone()
     classes = [_Class(rows.numpy(), np.random.default_rng([recipe.seed % 2**64, n])) for n, rows in members.items()]
-    kernels = torch.empty(len(classes), recipe.patterns, example.shape[1])
+    kernels = example.new_empty((len(classes), recipe.patterns, example.shape[1]), device="cpu")
     for places in _teams([len(rows) for rows in members.values()], recipe.batch, _VALUES_AT_ONCE // example.numel()):
         kernels[places] = _train(read, [classes[place] for place in places], recipe, example, advance).cpu()
     return kernels
@@ -121,10 +123,14 @@ def _train(read: Reader, team: list[_Class], recipe: Recipe, example: Tensor, ad
     channels, images = example.shape[1], sum(len(member.rows) for member in team)
     first = [member.random.normal(0, math.sqrt(2 / (channels + 1)), (recipe.patterns, channels)) for member in team]
     kernels = torch.from_numpy(np.stack(first)).to(example)
+    for member, own in zip(team, kernels, strict=True):
+        member.hold_out(recipe.validation)
+        if recipe.align:
+            # A kernel that starts against the class's features tends to settle on the background.
+            mean = read(torch.from_numpy(member.rows[:_ALIGNED_ON]), None).mean((0, 2, 3))
+            own[own @ mean < 0] *= -1
     squares = torch.zeros_like(kernels)
     best, lowest = kernels.clone(), kernels.new_full((len(team),), torch.inf)
-    for member in team:
-        member.hold_out(recipe.validation)
 
     for epoch in range(recipe.epochs):
         for rows, counts in _steps([member.random.permutation(member.rows) for member in team], recipe.batch):
@@ -133,10 +139,9 @@ def _train(read: Reader, team: list[_Class], recipe: Recipe, example: Tensor, ad
             by_image = slopes.flatten(2) @ maps.flatten(2).mT
             gradient = torch.stack([part.mean(0) for part in by_image.split(counts)])
             moving, mean_square = kernels[: len(counts)], squares[: len(counts)]
-            # Plain operations only: fused ones may round a value otherwise in another place of the tensor.
-            gradient += moving * _WEIGHT_DECAY
-            mean_square.mul_(_SMOOTHING).add_(gradient.square().mul_(1 - _SMOOTHING))
-            moving -= gradient.div_(mean_square.sqrt().add_(_EPSILON)).mul_(recipe.rate)
+            gradient.add_(moving, alpha=_WEIGHT_DECAY)
+            mean_square.mul_(_SMOOTHING).addcmul_(gradient, gradient, value=1 - _SMOOTHING)
+            moving.addcdiv_(gradient, mean_square.sqrt().add_(_EPSILON), value=-recipe.rate)
         if recipe.validation:
             losses = _held_out_losses(read, team, kernels, recipe)
             best, lowest = torch.where((losses < lowest)[:, None, None], kernels, best), lowest.minimum(losses)
