@@ -48,7 +48,7 @@ def made_up(classes, width):
     return rows(TRAINING_ROWS, TRAINING_ROWS), rows(NEW_ROWS, NEW_ROWS // 2), head
 
 
-def timed(job, budget=0.3):
+def timed(job, budget=0.2):
     """The least time of as many runs as start within `budget` seconds, and the result."""
     times = []
     while sum(times) < budget:

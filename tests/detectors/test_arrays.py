@@ -124,3 +124,13 @@ def test_a_file_of_another_method_is_refused(tmp_path):
     KNN().fit(features=FEATURES).save(tmp_path / "knn")
     with pytest.raises(WhyoodError, match="holds a KNN, not a MDS"):
         MDS.load(tmp_path / "knn")
+
+
+@pytest.mark.parametrize("name", ["gram", "fnrd"])
+def test_ranges_of_one_class_need_no_logits(name):
+    arrays = {"features": FEATURES, "layers": [FEATURES.reshape(60, 2, 2, 2)]}
+    new = {"features": 2 * FEATURES, "layers": [2 * arrays["layers"][0]]}
+    expected = create(name).fit(**arrays, logits=LOGITS, labels=[1] * 60).score(**new, logits=LOGITS)
+    np.testing.assert_array_equal(create(name).fit(**arrays).score(**new), expected)
+    with pytest.raises(UnsuitedError, match=f"{name} needs logits to choose among several classes"):
+        create(name).fit(**arrays, labels=LABELS)

@@ -9,7 +9,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from whyood.detectors import DETECTORS, Gram, Need, Store, create
-from whyood.errors import UnsuitedError
+from whyood.errors import UnsuitedError, WhyoodError
 
 ON_ARRAYS = [
     name
@@ -173,3 +173,14 @@ def test_nnguide_is_not_reassured_by_two_negative_factors():
     detector = create("nnguide:k=1").fit(features=[[1, 0]], logits=[[5, 0]])
     normal, unusual = detector.score(features=[[1, 0], [-1, 0]], logits=[[5, 0], [-50, -50]])
     assert unusual > 0 > normal
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("name", ON_ARRAYS)
+def test_a_row_that_is_not_finite_is_refused(name, value):
+    train, new = clusters(60, 16)
+    detector = create(name).fit(**train)
+    for arrays, call in ((new, detector.score), (train, detector.fit)):
+        arrays["features"][3, 0] = arrays["logits"][3, 0] = value
+        with pytest.raises(WhyoodError, match="row 3 holds NaN or infinity"):
+            call(**arrays)

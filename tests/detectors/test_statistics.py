@@ -22,7 +22,11 @@ def sharded(draw):
     def cut(numbers):
         return np.split(numbers, sorted(draw(st.lists(st.integers(0, len(numbers)), max_size=2))))
 
-    return rows, random.choice([0, 2, 7], count), [cut(shard) for shard in cut(np.arange(count))]
+    return (
+        rows,
+        random.choice([0, 2, draw(st.sampled_from([7, 1 << 40]))], count),
+        [cut(shard) for shard in cut(np.arange(count))],
+    )
 
 
 def merged(kind, shards, *columns):
@@ -81,3 +85,8 @@ def test_a_merged_statistic_takes_more_rows_and_leaves_its_source_alone():
     total = Moments().merge(source).update(rows[2:])
     assert (float(source.compute()[1]), float(total.compute()[0].overall)) == (1, 4)
     assert float(total.compute()[1]) == 56 / 3
+
+
+def test_means_of_rows_laid_out_by_column():
+    rows = torch.tensor([[1.0, 5, 3], [10, 50, 30]]).T
+    assert Means().update(rows, torch.tensor([4, 9, 4])).compute().means.tolist() == [[2, 20], [5, 50]]

@@ -42,7 +42,7 @@ def as_signals(
         labels=None if labels is None else _class_numbers(labels),
         taps={tap.key: [_reduced(tap, layer) for layer in inner] for tap in taps if inner},
     )
-    lengths = {name: len(column) for name, column in signals.columns().items()}
+    lengths = {name: len(column) for name, column in vars(signals).items() if column is not None and name != "taps"}
     lengths |= {f"layer {number}": len(layer) for number, layer in enumerate(inner)}
     if len(set(lengths.values())) > 1:
         raise WhyoodError("the arrays differ in length: " + ", ".join(f"{k} {v}" for k, v in lengths.items()))

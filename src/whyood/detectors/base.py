@@ -1,8 +1,9 @@
 """What every detector is: settings, then `fit`, `score` and, where it has more to show, `explain`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import MISSING, dataclass, fields, is_dataclass, replace
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ from whyood.models.signals import Need, Signals, Tap
 from whyood.models.store import Store
 
 _WIDTHS = {"features": "features", "logits": "logits", "maps": "channels"}
-_LOGITS_AT_ONCE = 1 << 20
+_VALUES_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ class Detector:
     """What a high score means, in plain words. It is the reason given for an alarm."""
     compares_classes: ClassVar[bool] = False
     """Whether it weighs logits against each other, which takes two or more."""
-
+    spreads_nan: ClassVar[bool] = False
+    """Whether NaN or infinity in a row always reaches its score and stops `_fit`, which saves a search for them."""
     wants: ClassVar[Need] = Need.NOTHING
     """What it also reads where there is any, but can do without."""
 
@@ -151,20 +153,18 @@ class Detector:
 
     def score(self, data: Store | Signals | None = None, **arrays: Any) -> np.ndarray:
         """A float64 score for each image, from the same kinds of array as `fit`. Higher is more unusual."""
-        widths = self._fitted()
-        store = self._read(data, arrays, self.scoring_needs, fitting=False)
-        store = store.only(self.scoring_needs | self.wants, self.taps)
-        for name, column in store.signals.columns().items():
-            if name in widths and column.shape[1] != widths[name]:
-                raise WhyoodError(f"{self.name} was fitted on {widths[name]} {_WIDTHS[name]}, not {column.shape[1]}")
-        # Names and pictures are for explanations, and copying them for each batch would cost more than scoring.
-        store = store.with_columns(paths=None, thumbnails=None, labels=None, groups=None)
-        # A few logits are so little work that the usual batches would be mostly overhead.
-        narrow = self.scoring_needs == Need.LOGITS and not self.taps
-        batches = store.batches(max(1, _LOGITS_AT_ONCE // widths["logits"]) if narrow else None)
+        widths, needs = self._fitted(), self.scoring_needs
+        store = self._read(data, arrays, needs, fitting=False)
+        for name, width in widths.items():
+            column = getattr(store.signals, name)
+            if column is not None and column.shape[1] != width:
+                raise WhyoodError(f"{self.name} was fitted on {width} {_WIDTHS[name]}, not {column.shape[1]}")
         with self._working():
-            scores = [torch.as_tensor(self._score(batch)).numpy(force=True) for batch in batches]
-        return np.concatenate(scores, dtype=np.float64) if scores else np.zeros(0)
+            parts = [torch.as_tensor(self._score(batch)).numpy(force=True) for batch in self._batches(store, needs)]
+        scores = np.concatenate(parts, dtype=np.float64) if parts else np.zeros(0)
+        if self.spreads_nan and not np.isfinite(scores).all():
+            require_finite(store.signals)
+        return scores
 
     def settings(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in setting_names(type(self))}
@@ -268,7 +268,8 @@ class Detector:
     def _read(self, data: Store | Signals | None, arrays: dict[str, Any], needs: Need, *, fitting: bool) -> Store:
         if data is None:
             data = as_signals(self.taps, **arrays)
-            require_finite(data)
+            if not self.spreads_nan:
+                require_finite(data)
         elif arrays or not isinstance(data, Store | Signals):
             raise UsageError(f"name the arrays that {self.name} is given, as in features=...")
         store = data if isinstance(data, Store) else Store(data)
@@ -279,14 +280,26 @@ class Detector:
             store = store.with_columns(logits=logits_of(head, signals.features))
         if Need.LABELS in needs and Need.LOGITS in needs | self.wants and store.signals.logits is not None:
             require_all_named(arrays.get("labels"), store.signals.logits.shape[1])
-        for need in needs & ~(Need.LABELS | Need.HEAD):
-            name = str(need.name).lower()
+        for name in _columns(needs):
             if getattr(store.signals, name) is None:
-                hint = "give labels or a classifier, or pass logits=" if need is Need.LOGITS else f"pass {name}="
+                hint = "give labels or a classifier, or pass logits=" if name == "logits" else f"pass {name}="
                 raise UnsuitedError(f"{self.name} needs {name}: {hint}")
         if any(tap.key not in signals.taps for tap in self.taps):
             raise UnsuitedError(f"{self.name} needs inner feature maps: pass layers=[...]")
         return store
+
+    def _batches(self, store: Store, needs: Need) -> Iterable[Signals]:
+        """Only what scoring reads. Copying names and pictures for each batch would cost more than scoring."""
+        signals, taps = store.signals, self.taps
+        present = [name for name in _columns(needs | self.wants) if getattr(signals, name) is not None]
+        columns = {name: getattr(signals, name) for name in (*present, "digests")}
+        lean = Store(Signals(**columns, taps={tap.key: signals.taps[tap.key] for tap in taps}), store.rows)
+        if taps or not present or not set(present) <= {"features", "logits"}:
+            return lean.batches()
+        # Enough values to fill the processor's cache, or enough wide rows for an efficient matrix product.
+        width = sum(columns[name].shape[1] for name in present)
+        size = max(_VALUES_AT_ONCE // width, min(2048, 4 * _VALUES_AT_ONCE // width), 1)
+        return [lean.signals] if store.rows is None and 0 < len(columns[present[0]]) <= size else lean.batches(size)
 
     def _with_labels(self, store: Store) -> Store:
         """Without labels, use the predicted classes, or one class where there are no logits either."""
@@ -297,6 +310,12 @@ class Detector:
         if logits is not None and labels.max() >= logits.shape[1]:
             raise WhyoodError(f"there is a label {int(labels.max())}, but only {logits.shape[1]} logits")
         return store
+
+
+@cache
+def _columns(needs: Need) -> tuple[str, ...]:
+    """The fields of `Signals` that a model must supply for `needs`."""
+    return tuple(str(need.name).lower() for need in needs & ~(Need.LABELS | Need.HEAD))
 
 
 def _is_learned(name: str) -> bool:

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
+import torch
 from torch import Tensor
 
+from whyood.detectors.logits import predicted
 from whyood.detectors.statistics import Ranges
 from whyood.errors import UnsuitedError
 from whyood.models.signals import Signals
@@ -21,7 +23,17 @@ def class_ranges(data: Store, layers: Callable[[Signals], list[Tensor]]) -> tupl
         for position, layer in enumerate(layers(batch)):
             ranges[position].update(layer, batch.require("labels"))
     found = [layer.compute() for layer in ranges.values()]
+    place_of_class(data.take(slice(1)), found[0].classes)  # refuses now what scoring would
     return found[0].classes, [(layer.low, layer.high) for layer in found]
+
+
+def place_of_class(signals: Signals, classes: Tensor) -> Tensor:
+    """Where each image's predicted class is among `classes`. With only one, no logits are needed."""
+    if len(classes) == 1:
+        return torch.zeros(len(signals), dtype=torch.int64)
+    if signals.logits is None:
+        raise UnsuitedError("needs logits to choose among several classes: pass logits= or head=")
+    return predicted(signals.logits, classes)
 
 
 def beside_ranges(layers: list[Tensor], bounds: Bounds, places: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:

@@ -25,6 +25,7 @@ class FDBD(Detector):
 
     needs = Need.FEATURES | Need.HEAD
     compares_classes = True
+    spreads_nan = True
     evidence = "close to the boundaries between classes, for how far it is from the average image"
 
     def _fit(self, data: Store) -> None:

@@ -5,8 +5,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from whyood.detectors.base import Detector
-from whyood.detectors.bounds import beside_ranges, class_ranges
-from whyood.detectors.logits import predicted
+from whyood.detectors.bounds import beside_ranges, class_ranges, place_of_class
 from whyood.models.signals import Need, Signals, Tap
 from whyood.models.store import Store
 
@@ -25,8 +24,8 @@ class FNRD(Detector):
     grid: int | None = 2
     layers: tuple[int | str, ...] | None = None
 
-    needs = Need.FEATURES | Need.LOGITS | Need.LABELS
-    scoring_needs = Need.FEATURES | Need.LOGITS
+    needs = Need.FEATURES | Need.LABELS
+    wants = Need.LOGITS
     evidence = "many of the model's neurons are outside the range seen in its predicted class"
 
     @property
@@ -50,7 +49,7 @@ class FNRD(Detector):
         self.classes_, self.bounds_ = class_ranges(data, self._neurons)
 
     def _score(self, signals: Signals) -> Tensor:
-        layers, places = self._neurons(signals), predicted(signals.require("logits"), self.classes_)
+        layers, places = self._neurons(signals), place_of_class(signals, self.classes_)
         outside = [
             low.gt_(values).add_(high.lt_(values)).sum(1)
             for values, low, high in beside_ranges(layers, self.bounds_, places)

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.logits import odds
+from whyood.detectors.logits import probabilities
 from whyood.models.signals import Need, Signals
 
 
@@ -27,6 +27,6 @@ class GradNorm(Detector):
 
     def _score(self, signals: Signals) -> Tensor:
         logits = signals.require("logits")
-        _, shares = odds(logits.double() if self.temperature > 10 else logits, self.temperature)
-        unevenness = shares.div_(shares.mean(1, keepdim=True)).sub_(1).abs_().sum(1)
+        shares = probabilities(logits.double() if self.temperature > 10 else logits, self.temperature)
+        unevenness = shares.mul_(shares.shape[1]).sub_(1).abs_().sum(1)
         return signals.require("features").abs().sum(1).double() * unevenness / -self.temperature

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.bounds import beside_ranges, class_ranges
-from whyood.detectors.logits import predicted
+from whyood.detectors.bounds import beside_ranges, class_ranges, place_of_class
 from whyood.detectors.statistics import Means
 from whyood.models.signals import Need, Signals, Tap
 from whyood.models.store import Store
@@ -28,8 +27,8 @@ class Gram(Detector):
     layers: tuple[int | str, ...] | None = None
     holdout: float = 0.1
 
-    needs = Need.LOGITS | Need.LABELS
-    scoring_needs = Need.LOGITS
+    needs = Need.LABELS
+    wants = Need.LOGITS
     evidence = "its textures and patterns fall outside the range seen in its predicted class"
 
     @property
@@ -70,7 +69,7 @@ class Gram(Detector):
         self.expected_ = torch.where(expected > 0, expected, 1)
 
     def _score(self, signals: Signals) -> Tensor:
-        places = predicted(signals.require("logits"), self.classes_)
+        places = place_of_class(signals, self.classes_)
         return (self._deviations(signals, places) / self.expected_).sum(1)
 
     def _layers(self, signals: Signals) -> list[Tensor]:

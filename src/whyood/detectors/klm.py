@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.logits import for_reducing, predicted
+from whyood.detectors.logits import predicted, probabilities, top_logit
 from whyood.detectors.products import product
 from whyood.detectors.statistics import Means
 from whyood.models.signals import Need, Signals
@@ -30,11 +30,10 @@ class KLM(Detector):
         templates = Means()
         for batch in data.batches():
             logits = batch.require("logits")
-            templates.update(logits.softmax(1), predicted(logits))
+            templates.update(probabilities(logits), predicted(logits))
         self.log_templates_ = templates.compute().means.log().clamp_min(_LEAST_LOG).float()
 
     def _score(self, signals: Signals) -> Tensor:
-        logs = for_reducing(signals.require("logits").log_softmax(1)).clamp_min_(_LEAST_LOG)
-        probabilities = logs.exp()
-        match = for_reducing(product(probabilities, self.log_templates_)).amax(1)
-        return logs.mul_(probabilities).sum(1).double() - match
+        logs = signals.require("logits").log_softmax(1).clamp_min_(_LEAST_LOG)
+        shares = logs.exp()
+        return logs.mul_(shares).sum(1).double() - top_logit(product(shares, self.log_templates_))

@@ -8,12 +8,20 @@ from torch import Tensor
 from whyood.detectors.products import product
 from whyood.models.head import Head
 
+_ROWS_AT_ONCE = 4096  # the product copies its rows, and a whole set's may not fit in memory
+_SHORT_ROW = 32
+
 
 def logits_of(head: Head, features: Tensor) -> Tensor:
     """`head(features)`, by the faster product."""
     head(features[:0])  # raises where the widths differ
     with torch.autocast("cpu", enabled=False):
-        return product(features, head.weight, head.bias)
+        if len(features) <= _ROWS_AT_ONCE:
+            return product(features, head.weight, head.bias)
+        logits = features.new_empty(len(features), len(head))
+        for rows, part in zip(features.split(_ROWS_AT_ONCE), logits.split(_ROWS_AT_ONCE), strict=True):
+            part.copy_(product(rows, head.weight, head.bias))
+        return logits
 
 
 def predicted(logits: Tensor, among: Tensor | None = None) -> Tensor:
@@ -25,7 +33,17 @@ def predicted(logits: Tensor, among: Tensor | None = None) -> Tensor:
 
 def for_reducing(logits: Tensor) -> Tensor:
     """The same values, laid out class by class where rows are too short to fill a vector register."""
-    return logits.T.contiguous().T if logits.shape[1] < 32 else logits
+    if logits.shape[1] >= _SHORT_ROW:
+        return logits
+    return logits.T[None].contiguous()[0].T  # torch's special copy for two axes is slower on such rows
+
+
+def top_logit(logits: Tensor) -> Tensor:
+    """max_c z_c (N,)."""
+    width = logits.shape[1]
+    if width >= _SHORT_ROW or not len(logits):
+        return logits.amax(1)
+    return torch.max_pool1d(logits.reshape(1, -1), width)[0]
 
 
 def odds(logits: Tensor, temperature: float = 1) -> tuple[Tensor, Tensor]:
@@ -33,6 +51,12 @@ def odds(logits: Tensor, temperature: float = 1) -> tuple[Tensor, Tensor]:
     logits = for_reducing(logits)
     top = logits.amax(1, keepdim=True)
     return top[:, 0], (logits - top).mul_(math.log2(math.e) / temperature).exp2_()
+
+
+def probabilities(logits: Tensor, temperature: float = 1) -> Tensor:
+    """softmax(z/T)."""
+    _, shares = odds(logits, temperature)
+    return shares.div_(shares.sum(1, keepdim=True))
 
 
 def log_sum_exp(logits: Tensor, temperature: float = 1) -> Tensor:

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.logits import for_reducing
+from whyood.detectors.logits import top_logit
 from whyood.models.signals import Need, Signals
 
 
@@ -20,4 +20,4 @@ class MaxLogit(Detector):
     evidence = "no known class fits it well"
 
     def _score(self, signals: Signals) -> Tensor:
-        return for_reducing(signals.require("logits")).amax(1).neg_()
+        return top_logit(signals.require("logits")).neg_()

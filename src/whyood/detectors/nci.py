@@ -22,6 +22,7 @@ class NCI(Detector):
 
     needs = Need.FEATURES | Need.HEAD
     compares_classes = True
+    spreads_nan = True
     evidence = "its features are weak, or point away from its predicted class"
 
     def _check_settings(self) -> None:

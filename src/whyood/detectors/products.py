@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-_WORTH_CONVERTING = 1 << 24
+_WORTH_CONVERTING = 1 << 22
 
 
 def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -12,7 +12,7 @@ def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
     Large float32 products go through oneDNN, which on AMD processors is twice as fast as torch's default.
     """
-    large = len(weight) >= 64 and len(rows) >= 16 and len(rows) * weight.numel() >= _WORTH_CONVERTING
+    large = len(weight) >= 8 and len(rows) >= 8 and len(rows) * weight.numel() >= _WORTH_CONVERTING
     if large and rows.dtype == torch.float32 and rows.is_cpu and torch.backends.mkldnn.is_available():
         return linear(rows.contiguous().to_mkldnn(), weight.contiguous(), bias).to_dense()
     return linear(rows, weight, bias)

@@ -10,10 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from whyood.detectors.arrays import require_finite
 from whyood.detectors.products import product
 from whyood.models.store import Store
 
 _BLOCK = 256
+_COUNTABLE = 1 << 16  # labels below this are counted, which is faster than sorting them
 
 
 class ClassMeans(NamedTuple):
@@ -64,7 +66,11 @@ def _groups(rows: Tensor, labels: Tensor | None) -> tuple[Tensor, Tensor, Tensor
     """The classes in a batch, each row's place among them, and their sizes."""
     if labels is None:
         return torch.tensor([0]), torch.tensor([0]).expand(len(rows)), torch.tensor([len(rows)])
-    return labels.unique(return_inverse=True, return_counts=True)
+    if not 0 <= labels.min() <= labels.max() < _COUNTABLE:
+        return labels.unique(return_inverse=True, return_counts=True)
+    counts = labels.bincount()
+    classes = counts.nonzero()[:, 0]
+    return classes, (counts > 0).cumsum(0).sub_(1).index_select(0, labels), counts[classes]
 
 
 class Means:
@@ -77,7 +83,9 @@ class Means:
         if len(rows):
             classes, places, counts = _groups(rows, labels)
             if len(classes) == 1:
-                sums = rows.sum(0, keepdim=True)
+                sums = (rows.new_ones(len(rows)) @ rows)[None]
+            elif rows.stride(0) == 1:  # laid out column by column
+                sums = rows.new_zeros(rows.shape[1], len(classes)).index_add_(1, places, rows.T).T
             else:
                 sums = rows.new_zeros(len(classes), rows.shape[1]).index_add_(0, places, rows)
             self._counts.add(classes, counts)
@@ -100,7 +108,10 @@ def mean_features(data: Store) -> Tensor:
     means = Means()
     for batch in data.batches():
         means.update(batch.require("features"))
-    return means.compute().overall.float()
+    mean = means.compute().overall.float()
+    if not mean.isfinite().all():
+        require_finite(data.signals)
+    return mean
 
 
 class Moments:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.logits import for_reducing, log_sum_exp, logits_of
+from whyood.detectors.logits import log_sum_exp, logits_of, top_logit
 from whyood.detectors.products import product
 from whyood.detectors.statistics import Means, Moments
 from whyood.errors import UnsuitedError
@@ -52,7 +52,7 @@ class ViM(Detector):
         totals = Means()
         for batch in data.batches():
             residuals, logits = self._parts(batch)
-            totals.update(torch.stack([residuals, for_reducing(logits).amax(1)], 1).double())
+            totals.update(torch.stack([residuals, top_logit(logits)], 1).double())
         residual, top = totals.compute().overall.tolist()
         # A negative α, from a model whose logits are all negative, would reverse the residual's meaning.
         self.alpha_ = abs(top) / residual
