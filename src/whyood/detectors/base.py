@@ -95,6 +95,11 @@ class Detector:
         """Whether it learns from `Context.ood`."""
         return False
 
+    @property
+    def accepts_ood(self) -> bool:
+        """Whether it should be given `Context.ood`, for a method that can do with or without."""
+        return self.uses_ood
+
     def _check_settings(self) -> None:
         """Check ranges with `self._require`. Types have been checked against the annotations."""
 
