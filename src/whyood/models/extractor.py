@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -138,6 +139,8 @@ class _Job:
             found = self.cache.get(list(keys.values()))
             item.values = {name: records.decode(found[key]) for name, key in keys.items() if key in found}
             item.unsaved = {name: key for name, key in keys.items() if key not in found}
+        elif not isinstance(data, Path | bytes | Preprocessed):
+            data = decode(data, self.side)
         if isinstance(data, Picture):
             item.data = data
         if any(name not in item.values for name in self.names):
@@ -155,7 +158,7 @@ class _Job:
             values["pixels"] = preprocess.denormalise(data.tensor)
             picture = decode(to_image(values["pixels"].nan_to_num()))
         else:
-            picture = item.data = decode(data, self.side)
+            picture = decode(data, self.side)
         image, hashed = picture.image, digest(picture.image)
         values["digests"] = torch.tensor(hashed)
         values["sketches"] = torch.from_numpy(sketch(image))

@@ -10,6 +10,7 @@ from torch import nn
 from whyood.errors import UsageError, first_line
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_DISCS = 300
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
@@ -46,11 +47,20 @@ def weights_digest(module: nn.Module) -> str:
 
 
 def synthetic_images(count: int = 2, side: int = 224) -> list[Image.Image]:
-    """Fixed pictures of coloured tiles and ramps, made with integers alone so that they never change."""
-    y, x = np.mgrid[:side, :side]
+    """Fixed pictures of grainy, overlapping discs, made with integers alone so that they never change.
+
+    Discs of all sizes have the statistics of photographs. On smooth patterns, rounding moves a model's features
+    several times more than it does on real images.
+    """
+    y, x = np.ogrid[:side, :side]
     images = []
-    for number in range(1, count + 1):
-        tile = x * (2 + number) // side * 7 + y * (3 + number) // side * 13 + number
-        channels = [(tile * step) % 160 + (x * number + y * (step % 3)) * 96 // (side * 4) for step in (37, 59, 84)]
-        images.append(Image.fromarray(np.stack(channels, -1).clip(0, 255).astype(np.uint8)))
+    for number in range(count):
+        drawn = np.frombuffer(hashlib.shake_128(bytes([number])).digest(6 * _DISCS + side * side), np.uint8).astype(int)
+        pixels = np.zeros((side, side, 3), int)
+        for disc, (left, top, grey, *tint) in enumerate(drawn[: 6 * _DISCS].reshape(-1, 6)):
+            radius = 2 * side // (disc // 2 + 1) + 3
+            inside = (x - left * side // 256) ** 2 + (y - top * side // 256) ** 2 < radius**2
+            pixels[inside] = grey * 3 // 4 + np.array(tint) // 4
+        pixels += (drawn[6 * _DISCS :].reshape(side, side, 1) - 128) * 10 // 128
+        images.append(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
     return images

@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 Specs = str | Detector | Sequence[str | Detector] | None
 
 DEFAULT_DETECTOR = "auto"
+GUARD_DETECTOR = "auto:local=false"
+"""The default for a classifier. It reads no inner layer, so it can score the outputs of a model that has run."""
 _FROM_BACKBONE = Need.FEATURES | Need.LOGITS | Need.MAPS | Need.PIXELS | Need.HEAD
 
 
@@ -60,7 +62,7 @@ class Panel:
         self.context = _by_column([d for d in map(create, listed(context)) if d.name not in self.detectors])
         self.left_out: dict[str, str] = {}
         self.space = ClassSpace()
-        self._optional = set(others)
+        self._optional, self._default = set(others), not listed(detectors)
         self._saved: dict[str, Any] = {}
         if not (self.options.object_model or self.options.vocabulary or self.options.detections):
             for name in [name for name in others if Need.OBJECTS in self.detectors[name].needs]:
@@ -76,6 +78,8 @@ class Panel:
             return None
         backbone = open_backbone(self.options)
         class_space.own_names(backbone, self.options)  # a bad list fails now, and not after the pass
+        if self._default and (backbone.network.head or not backbone.network.stages):
+            self.detectors = _by_column([create(GUARD_DETECTOR)])
         for name, detector in list((self.detectors | self.context).items()):
             try:
                 backbone.network.check(detector.needs, detector.taps)
@@ -118,7 +122,7 @@ class Panel:
         return [*self.detectors.values(), *self.context.values()]
 
     def may_have_seen(self, labels: Sequence[str]) -> bool:
-        """Whether the model may have been trained on images with these labels: its weights are local, or its head used."""
+        """Whether the model may have memorised the user's images: its weights are local, or its head is used."""
         own = class_space.uses_own_head(labels, self.backbone, self.options, needed=self._needs_classes)
         return own or bool(self.backbone and self.backbone.origin.local)
 
@@ -211,6 +215,13 @@ class Panel:
         log.info("Left out %s: it %s.", name, self.left_out[name])
 
     # Saving.
+
+    def verify(self) -> None:
+        """Open a saved backbone now, which checks it. One that is the user's code waits until it is needed."""
+        saved = self._saved.get("backbone")
+        if saved and (saved["origin"]["kind"] != "code" or self.options.model is not None):
+            for detector in self.members:
+                detector.use(self.network)
 
     def state(self) -> dict[str, Any]:
         models = self._saved or {
