@@ -8,14 +8,11 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from whyood.detectors import DETECTORS, Gram, Need, Store, create
+from tests.detectors.names import BASELINES
+from whyood.detectors import Gram, Need, Store, create
 from whyood.errors import UnsuitedError, WhyoodError
 
-ON_ARRAYS = [
-    name
-    for name, place in DETECTORS.items()
-    if "." not in place and name not in ("auto", "patch", "code", "vcn") and Need.PIXELS not in create(name).needs
-]
+ON_ARRAYS = [name for name in BASELINES if Need.PIXELS not in create(name).needs]
 MAHALANOBIS = ["mds", "rmds", "mds++", "rmds++"]
 
 

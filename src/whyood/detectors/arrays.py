@@ -40,7 +40,7 @@ def as_signals(
         pixels=None if pixels is None else torch.as_tensor(pixels),
         objects=objects,
         labels=None if labels is None else _class_numbers(labels),
-        taps={tap.key: [_reduced(tap, layer) for layer in inner] for tap in taps if inner},
+        taps={tap.key: [tap.reduce(layer) for layer in inner] for tap in taps if inner},
     )
     lengths = {name: len(column) for name, column in vars(signals).items() if column is not None and name != "taps"}
     lengths |= {f"layer {number}": len(layer) for number, layer in enumerate(inner)}
@@ -74,11 +74,6 @@ def _floats(values: Any, name: str, axes: int) -> Tensor:
     if values.ndim != axes or 0 in values.shape[1:]:
         raise WhyoodError(f"{name} must have the shape {_SHAPES[axes]}, not {tuple(values.shape)}")
     return values.detach().to("cpu", torch.float32)
-
-
-def _reduced(tap: Tap, layer: Tensor) -> Tensor:
-    """A few images at a time, as in a model, so that the work stays in the processor's cache."""
-    return torch.cat([tap.reduce(chunk) for chunk in layer.split(max(1, (1 << 20) // layer.shape[1:].numel()))])
 
 
 def _class_numbers(labels: Any) -> Tensor:

@@ -177,7 +177,7 @@ class Detector:
     @property
     def spec(self) -> str:
         """The name and the settings that differ from the defaults, as one would type them."""
-        defaults = {item.name: item.default for item in fields(self)} if is_dataclass(self) else {}
+        defaults: dict[str, Any] = {item.name: item.default for item in fields(self)} if is_dataclass(self) else {}
         changed = [f"{k}={format_value(v)}" for k, v in self.settings().items() if v != defaults.get(k, MISSING)]
         return self.name + (":" + ",".join(changed) if changed else "")
 

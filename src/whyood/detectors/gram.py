@@ -10,6 +10,7 @@ from whyood.models.signals import Need, Signals, Tap
 from whyood.models.store import Store
 
 _HIGHEST_POWER = 10
+_CACHE_VALUES = 1 << 19
 
 
 @dataclass
@@ -33,11 +34,16 @@ class Gram(Detector):
 
     @property
     def taps(self) -> list[Tap]:
-        return [Tap(f"gram {self.powers} {self.layers}", self._correlations, self.layers, cached=True)]
+        return [Tap(f"gram {self.powers} {self.layers}", self._reduce, self.layers, cached=True)]
 
     def _check_settings(self) -> None:
         self._require(1 <= self.powers <= _HIGHEST_POWER, f"powers must be from 1 to {_HIGHEST_POWER}")
         self._require(0 <= self.holdout <= 0.5, "holdout must be from 0 to 0.5")
+
+    def _reduce(self, maps: Tensor) -> Tensor:
+        """On a CPU, few enough images at once for the many passes to stay in its cache."""
+        step = max(1, _CACHE_VALUES // maps.shape[1:].numel()) if maps.is_cpu else len(maps)
+        return torch.cat([self._correlations(chunk) for chunk in maps.split(step)])
 
     def _correlations(self, maps: Tensor) -> Tensor:
         """g (N, powers × channels), without building a Gram matrix: its row sums are Fʳ times Fʳ's channel sum.
@@ -45,7 +51,7 @@ class Gram(Detector):
         Each channel is divided by its peak first, so that high powers neither overflow nor vanish.
         """
         values = maps.flatten(2)
-        peaks = values.abs().amax(2).clamp_min(1e-18)
+        peaks = values.amax(2).maximum(-values.amin(2)).clamp_min(1e-18)
         peak = peaks.amax(1, keepdim=True)
         values, shares = values / peaks[:, :, None], peaks / peak
         powered, roots = values.clone(), []

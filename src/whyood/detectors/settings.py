@@ -55,9 +55,10 @@ def _read(text: str, annotation: Any) -> Any:
 
 
 def check_types(detector: Any, owner: str) -> None:
-    for key, annotation in _annotations(type(detector)).items():
+    kind: type = type(detector)
+    for key, annotation in _annotations(kind).items():
         value, options = getattr(detector, key), _options(annotation)
-        if isinstance(value, list) and tuple in map(get_origin, options):
+        if isinstance(value, list) and any(get_origin(option) is tuple for option in options):
             setattr(detector, key, value := tuple(value))
         if not any(_fits(value, option) for option in options):
             raise UsageError(f"{owner}: {key} must be {' or '.join(map(_describe, options))}, not {value!r}")
