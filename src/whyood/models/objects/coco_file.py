@@ -1,11 +1,11 @@
 """Objects read from COCO-format annotations or results, so that any detector can supply them."""
 
-import math
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,19 @@ from PIL import Image
 from whyood.errors import ImageError, UsageError, WhyoodError, some
 from whyood.models.detections import Detections
 from whyood.models.objects.selection import strongest
-from whyood.models.objects.vocabulary import Vocabulary, from_categories, read_json
+from whyood.models.objects.vocabulary import Vocabulary, from_categories, identifier, read_json
 
 _THRESHOLD = 0.5
+_MOST_PARTS = 32
+
+Parts = tuple[str, ...]
 
 
 @dataclass
 class _Entry:
     """One image of the file. `parts` are those of its file name, or its id alone."""
 
-    parts: tuple[str, ...]
+    parts: Parts
     size: tuple[float, float] | None = None
     rows: list[tuple[float, ...]] = field(default_factory=list)  # x, y, width, height, concept, score
 
@@ -38,10 +41,13 @@ class FileFinder:
         """`chosen` says that the user picked the words, so that objects of other categories may be left out."""
         self.vocabulary = words.names
         self._words, self._chosen, self._path = words, chosen, path
-        self._entries: dict[str, list[_Entry]] = defaultdict(list)
-        self._claims: dict[int, Path] = {}
+        self._by_name: dict[Parts, list[_Entry]] = defaultdict(list)
+        self._by_ending: dict[Parts, list[_Entry]] = defaultdict(list)
+        self._claims: dict[int, Parts] = {}
         for entry in [] if path is None else _read(content, path, words, chosen):
-            self._entries[entry.parts[-1]].append(entry)
+            self._by_name[entry.parts].append(entry)
+            for ending in _endings(entry.parts):
+                self._by_ending[ending].append(entry)
 
     @classmethod
     def open(cls, path: Path, words: Vocabulary | None) -> "FileFinder":
@@ -79,30 +85,34 @@ class FileFinder:
         """The entry whose name shares the longest ending with `path`, or whose id is the number in its name."""
         if self._path is None:
             raise UsageError("this monitor reads objects from a file: give one for these images with --detections")
-        parts = _parts(path)
-        stem = Path(parts[-1]).stem
+        whole = _parts(os.path.abspath(path))  # noqa: PTH100 (a link keeps its own name)
+        stem = PurePath(whole[-1]).stem
         number = re.fullmatch(r"(?:.*_)?0*(\d+)", stem)
-        whole = _parts(str(Path(path).resolve()))
-        by_length = defaultdict(list)
-        for entry in self._entries.get(parts[-1], []):
-            for known in (parts, whole):
-                if entry.parts[-len(known) :] == known[-len(entry.parts) :]:
-                    by_length[min(len(known), len(entry.parts))].append(entry)
-                    break
-        fits = by_length[max(by_length)] if by_length else self._entries.get(stem)
-        fits = fits or (self._entries.get(number[1]) if number else None)
+        named = [self._by_name.get(ending) for ending in _endings(whole)]
+        typed = len(_parts(path))
+        # Names that cover all of the path as typed come before those that cover only its end.
+        candidates = [*named[: len(named) - typed + 1], self._by_ending.get(_parts(path)), *named]
+        candidates += [self._by_name.get((key,)) for key in (stem, number[1] if number else stem)]
+        fits = next(filter(None, candidates), None)
         if not fits:
             raise ImageError(f"not in {self._path}; an image without objects must still be listed under `images`")
         if len(fits) > 1:
             raise ImageError(f"{len(fits)} images in {self._path} fit this path")
-        other = self._claims.setdefault(id(fits[0]), Path(*whole))
-        if other != Path(*whole):
-            raise ImageError(f"its entry in {self._path} also fits {other}: put the folders in each `file_name`")
+        other = self._claims.setdefault(id(fits[0]), whole)
+        if other != whole:
+            raise ImageError(
+                f"its entry in {self._path} also fits {'/'.join(other[-3:])}: put the folders in each `file_name`"
+            )
         return fits[0]
 
 
-def _parts(name: str) -> tuple[str, ...]:
-    return tuple(part for part in re.split(r"[/\\]", name) if part not in ("", ".", "..")) or ("",)
+def _parts(name: str) -> Parts:
+    return tuple(part for part in re.split(r"[/\\]", name) if part not in ("", ".", ".."))[-_MOST_PARTS:] or ("",)
+
+
+def _endings(parts: Parts) -> list[Parts]:
+    """Longest first."""
+    return [parts[start:] for start in range(len(parts))]
 
 
 def _read(content: Any, path: Path, words: Vocabulary, chosen: bool) -> list[_Entry]:
@@ -116,34 +126,37 @@ def _read(content: Any, path: Path, words: Vocabulary, chosen: bool) -> list[_En
         try:
             image, category, box, score = _annotation(item)
             if category not in concept_of:
-                raise ValueError(f"has the category_id {category!r}, which is not one of {some(concept_of)}")
+                raise ValueError(f"has the category_id {category!r:.60}, which is not one of {some(concept_of)}")
             if "images" not in document:
                 entries.setdefault(image, _Entry(_parts(str(item.get("file_name", image)))))
             elif image not in entries:
-                raise ValueError(f"has the image_id {image!r}, which is not under `images`")
+                raise ValueError(f"has the image_id {image!r:.60}, which is not under `images`")
         except ValueError as error:
             raise WhyoodError(f"{path}: {section}[{number}] {error}") from error
         if (concept := concept_of[category]) is not None:
             entries[image].rows.append((*box, concept, score))
+    sides = [max(row[2:4]) for entry in entries.values() for row in entry.rows]
+    if sides and 0 < max(sides) <= 1:
+        raise WhyoodError(f"{path}: no `bbox` is larger than 1, so they are fractions; COCO's format has pixels")
     return list(entries.values())
 
 
 def _annotation(item: Any) -> tuple[int | str, int | str, list[float], float]:
     if not isinstance(item, dict):
         raise ValueError("is not an object")
-    for key in ("image_id", "category_id"):
-        if not isinstance(item.get(key), int | str):
-            raise ValueError(f"has no `{key}`")
+    image, category = identifier(item, "image_id"), identifier(item, "category_id")
+    if image is None or category is None:
+        raise ValueError(f"has no `{'image_id' if image is None else 'category_id'}`")
     box, score = item.get("bbox"), item.get("score", 1.0)
     if not isinstance(box, list) or len(box) != 4 or not all(map(_is_number, box)) or min(box[2:]) < 0:
         raise ValueError(f"needs a `bbox` of x, y, width and height, not {box!r:.60}")
     if not _is_number(score) or not 0 <= score <= 1:
         raise ValueError(f"needs a `score` from 0 to 1, not {score!r:.60}")
-    return item["image_id"], item["category_id"], box, score
+    return image, category, box, score
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and abs(value) < 1e9 and not math.isnan(value)
+    return isinstance(value, int | float) and abs(value) < 1e9
 
 
 def _images(images: Any, path: Path) -> dict[int | str, _Entry]:
@@ -151,15 +164,15 @@ def _images(images: Any, path: Path) -> dict[int | str, _Entry]:
         raise WhyoodError(f"{path}: `images` must be a list")
     entries = {}
     for number, item in enumerate(images):
-        if not isinstance(item, dict) or not isinstance(item.get("id"), int | str):
+        if (key := identifier(item, "id")) is None:
             raise WhyoodError(f"{path}: images[{number}] has no `id`")
-        if item["id"] in entries:
-            raise WhyoodError(f"{path}: images[{number}] repeats the id {item['id']!r}")
+        if key in entries:
+            raise WhyoodError(f"{path}: images[{number}] repeats the id {key!r:.60}")
         # LVIS has no file names, but addresses that end in them.
-        name = item.get("file_name") or str(item.get("coco_url") or item["id"]).rpartition("/")[2]
+        name = item.get("file_name") or str(item.get("coco_url") or key).rpartition("/")[2]
         width, height = item.get("width", 0), item.get("height", 0)
-        stated = all(_is_number(side) and side > 0 for side in (width, height))
-        entries[item["id"]] = _Entry(_parts(str(name)), (width, height) if stated else None)
+        stated = all(_is_number(side) and side >= 1 for side in (width, height))
+        entries[key] = _Entry(_parts(str(name)), (width, height) if stated else None)
     return entries
 
 

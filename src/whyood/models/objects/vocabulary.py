@@ -1,17 +1,35 @@
 """The names of the concepts to look for."""
 
-import csv
 import json
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from whyood.errors import WhyoodError, first_line
+from whyood.sheets import Row, below_header, heading, read_lines, read_rows, read_text
 
 MOST_NAMES = 50_000
-_OPEN_IMAGES_ID = re.compile(r"/[a-z]+/\w+")
-_NAME_COLUMNS = ("displayname", "display name", "name", "names", "class", "category", "concept", "label")
+# LVIS's training annotations, the largest such file in common use, take 1.1 GB.
+MOST_JSON_BYTES = 2 << 30
+_MOST_LIST_BYTES = 16 << 20
+_OPEN_IMAGES_ID = re.compile(r"/[a-z]+/\w+", re.IGNORECASE)
+_WHOLE = re.compile(r"0|[1-9][0-9]{0,18}")
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_NAME_COLUMNS = (
+    "displayname",
+    "name",
+    "names",
+    "classname",
+    "categoryname",
+    "concept",
+    "concepts",
+    "class",
+    "classes",
+    "category",
+    "categories",
+)
 
 
 class Vocabulary(NamedTuple):
@@ -28,12 +46,13 @@ def read_vocabulary(source: str | Path | Sequence[str]) -> Vocabulary:
     if isinstance(source, str) and source.lower() == "coco":
         return coco()
     path = Path(source)
-    if isinstance(source, str) and "," in source and (len(source) > 250 or not path.is_file()):
+    is_file = os.path.isfile(source)  # noqa: PTH113 (Path.is_file raises on a long list of words)
+    if isinstance(source, str) and "," in source and not is_file:
         return _numbered([word for word in source.split(",") if word.strip()], "the vocabulary")
-    if not path.is_file():
-        raise WhyoodError(f"the vocabulary {str(source)!r} is not `coco`, a file, or words separated by commas")
+    if not is_file:
+        raise WhyoodError(f"the vocabulary {str(source)!r:.200} is not `coco`, a file, or words separated by commas")
     if path.suffix.lower() != ".json":
-        return _numbered(_table_names(path), str(path))
+        return _numbered(_listed_names(path), str(path))
     listed = read_json(path)
     listed = listed.get("categories") if isinstance(listed, dict) else listed
     if isinstance(listed, list) and all(isinstance(item, str) for item in listed):
@@ -56,60 +75,74 @@ def from_categories(categories: Any, path: Path) -> Vocabulary:
         raise WhyoodError(f"{path} has no list of `categories`")
     names: dict[Any, Any] = {}
     for number, item in enumerate(categories):
-        if not isinstance(item, dict) or not isinstance(item.get("id"), int) or not isinstance(item.get("name"), str):
+        key = identifier(item, "id")
+        if not isinstance(key, int) or not isinstance(item.get("name"), str):
             raise WhyoodError(f"{path}: categories[{number}] needs a whole number `id` and a `name`")
-        if item["id"] in names:
-            raise WhyoodError(f"{path}: categories[{number}] repeats the id {item['id']}")
-        names[item["id"]] = item["name"]
+        if key in names:
+            raise WhyoodError(f"{path}: categories[{number}] repeats the id {key}")
+        names[key] = item["name"]
     ids = tuple(sorted(names))
     return Vocabulary(_cleaned([names[key] for key in ids], str(path)), ids)
 
 
+def identifier(item: Any, field: str) -> int | str | None:
+    """An id in a JSON object, if it has one. 7, 7.0 and "7" are the same, because exporters write all three."""
+    value = item.get(field) if isinstance(item, dict) else None
+    if (isinstance(value, float) and value.is_integer()) or (isinstance(value, str) and _WHOLE.fullmatch(value)):
+        return int(value)
+    return value if isinstance(value, int | str) else None
+
+
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(read_text(path, MOST_JSON_BYTES))
     except json.JSONDecodeError as error:
         raise WhyoodError(f"{path} is not JSON: {error.msg} at line {error.lineno}, column {error.colno}") from error
-    except (OSError, ValueError, RecursionError) as error:
+    except WhyoodError:
+        raise
+    except (ValueError, RecursionError) as error:  # a number of thousands of digits, or lists as deep
         raise WhyoodError(f"can't read {path}: {first_line(error)}") from error
 
 
-def _table_names(path: Path) -> list[str]:
-    """The names in a file of lines, of one line of words, or of a table such as Open Images' class descriptions."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise WhyoodError(f"can't read {path} as UTF-8 text: {first_line(error)}") from error
-    if "\0" in text:
-        raise WhyoodError(f"can't read {path} as UTF-8 text: save it in that encoding")
-    lines = [line for line in text.splitlines() if line.strip(' \t,;"') and not line.lstrip().startswith("#")]
-    separator = max(",;\t", key=lambda mark: sum(mark in line for line in lines))
-    try:
-        rows = [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
-    except csv.Error as error:
-        raise WhyoodError(f"can't read {path} as a list of names: {error}") from error
-    rows = [[cell for cell in row if cell] for row in rows]
+def _listed_names(path: Path) -> list[str]:
+    """The names in a list, in one line of words, or in a table such as Open Images' class descriptions."""
+    if path.stat().st_size > _MOST_LIST_BYTES:
+        raise WhyoodError(f"{path} is larger than a list of names can be, which is {_MOST_LIST_BYTES >> 20} MiB")
+    rows = [(number, cells) for number, cells in read_rows(path) if not cells[0].startswith("#")]
+    if rows and rows[0][1][-1].endswith(":"):  # a title
+        del rows[0]
+    filled = [[cell for cell in cells if cell] for _, cells in rows]
+    if any(_OPEN_IMAGES_ID.fullmatch(cell) for cells in filled for cell in cells):
+        return _described(rows, path)
+    if len(rows) == 1 and len(filled[0]) > 1 and set(_NAME_COLUMNS).isdisjoint(map(heading, filled[0])):
+        return filled[0]
 
-    described = [
-        row[place + 1] for row in rows for place, cell in enumerate(row[:-1]) if _OPEN_IMAGES_ID.fullmatch(cell.lower())
-    ]
-    if described:
-        return described
-    if len(rows) == 1:
-        return rows[0]
-    if path.suffix.lower() not in (".csv", ".tsv"):
-        return [line.strip(' \t,;"') for line in lines]
-    for number, row in enumerate(rows):
-        header = [cell.lower() for cell in row]
-        if column := next((header.index(name) + 1 for name in _NAME_COLUMNS if name in header), None):
-            if short := [other for other in rows[number + 1 :] if len(other) != len(row)]:
-                raise WhyoodError(f"{path}: the row {separator.join(short[0])!r} doesn't fit the header")
-            return [other[column - 1] for other in rows[number + 1 :]]
-        if number >= 5:
-            break
-    if any(len(row) > 1 for row in rows):
-        raise WhyoodError(f"{path} has several columns: head the one that holds the concepts `name`")
-    return [row[0] for row in rows if row]
+    several = [number for (number, _), cells in zip(rows, filled, strict=True) if len(cells) > 1]
+    is_table = 2 * len(several) > len(rows)
+    headings = (*_NAME_COLUMNS, "label", "labels") if is_table else _NAME_COLUMNS
+    if (records := below_header(rows, headings, path)) is not None:
+        column = next((name for name in headings if records and name in records[0][1]), "")
+        if blank := [number for number, record in records if not record[column]]:
+            raise WhyoodError(f"{path}, line {blank[0]}: the column {column!r} is empty")
+        return [record[column] for _, record in records]
+    if filled and heading(filled[0][0]) in ("label", "labels") and len(filled[0]) == 1:
+        raise WhyoodError(f"{path}, line {rows[0][0]}: {filled[0][0]!r} may be a heading or a concept: head it `name`")
+    if several and (path.suffix.lower() in (".csv", ".tsv") or any(len(c) > 1 and c[0].isdecimal() for c in filled)):
+        raise WhyoodError(f"{path}, line {several[0]} has several columns: head the one that holds the concepts `name`")
+    lines = dict(read_lines(path))  # in a plain list, a comma is part of a name
+    return [cells[0] if len(cells) == 1 else lines[number] for (number, _), cells in zip(rows, filled, strict=True)]
+
+
+def _described(rows: list[Row], path: Path) -> list[str]:
+    """Open Images' tables, with or without a header: a name beside each id such as /m/011k07."""
+    names = []
+    for number, cells in rows:
+        others = [cell for cell in cells if not _OPEN_IMAGES_ID.fullmatch(cell)]
+        if len(others) < len(cells):
+            names.append(next((cell for cell in others if cell and not cell.isdecimal()), ""))
+            if not names[-1]:
+                raise WhyoodError(f"{path}, line {number} has an Open Images id but no name")
+    return names
 
 
 def _numbered(names: list[str], place: str) -> Vocabulary:
@@ -126,7 +159,7 @@ def _cleaned(names: list[str], place: str) -> tuple[str, ...]:
     if len(names) > MOST_NAMES:
         raise WhyoodError(f"{place} has {len(names):,} names, and the most is {MOST_NAMES:,}")
     cleaned = tuple(" ".join(name.replace("_", " ").split()) if isinstance(name, str) else "" for name in names)
-    if "" in cleaned:
-        number = cleaned.index("")
-        raise WhyoodError(f"{place}: entry {number + 1} is {names[number]!r}, not a name")
+    for number, name in enumerate(cleaned):
+        if not name or _UNPRINTABLE.search(name):
+            raise WhyoodError(f"{place}: entry {number + 1} is {names[number]!r:.60}, not a name")
     return cleaned
