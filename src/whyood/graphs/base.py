@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from whyood.errors import WhyoodError
+from whyood.errors import NotFittedError, WhyoodError
 from whyood.graphs.blocks import Blocks, batches
 from whyood.graphs.graph import ConceptGraph
 
@@ -31,7 +31,7 @@ class Embedder(TransformerMixin, BaseEstimator):
     def transform(self, graphs: Iterable[Any], dtype: type = np.float32) -> np.ndarray:
         """Embed the graphs. `dtype` is that of the result, not of the arithmetic."""
         if not hasattr(self, "fitted_"):
-            raise WhyoodError(f"fit {type(self).__name__} before it embeds graphs")
+            raise NotFittedError(f"fit {type(self).__name__} before it embeds graphs")
         graphs = _concept_graphs(graphs)
         out = np.zeros((len(graphs), self.width), dtype=dtype)
         self._fill(graphs, out)

@@ -52,8 +52,9 @@ def from_networkx(graph: Any, vocabulary: Sequence[str] | None) -> ConceptGraph:
     present, objects = set(joined), []
     for node, attributes in graph.nodes(data=True):
         concept = concept_of[node]
-        # A graph that lists the whole vocabulary says nothing by having a node: only by its edges.
-        count = attributes.get("count", int(concept in joined or len(graph) < n_concepts))
+        # A graph that numbers the whole vocabulary says nothing by having a node: only by its edges.
+        named = vocabulary is not None and node != concept
+        count = attributes.get("count", int(named or concept in joined or len(graph) < n_concepts))
         if count:
             present.add(concept)
         whole_frame = [(attributes.get("confidence", 1.0), (0, 0, 1, 1))] * count

@@ -65,7 +65,10 @@ class ConceptGraph:
         their centres) * IoU, or 1 if not `weighted`. Where concepts have several objects,
         `merge` takes the `max`, `mean` or `sum` over the pairs.
         """
-        corners = np.asarray(boxes, dtype=np.float64).reshape(-1, 4)
+        corners = np.asarray(boxes, dtype=np.float64)
+        if corners.size and corners.shape[1:] != (4,):
+            raise WhyoodError(f"each box needs four numbers, but the boxes have the shape {corners.shape}")
+        corners = corners.reshape(-1, 4)
         ids = np.asarray(concepts, dtype=np.int64)
         sure = np.ones(len(ids)) if scores is None else np.asarray(scores, dtype=np.float32)
         if not len(corners) == len(ids) == len(sure):

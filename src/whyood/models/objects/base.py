@@ -22,12 +22,13 @@ _VERSION = 1
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a model came from. A local folder has no revision, and a monitor carries its files."""
+    """Where a model came from. A local folder has no revision, and a monitor carries its `files`."""
 
     name: str
     revision: str | None
     digest: str
     folder: Path
+    files: dict[str, bytes] | None
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class ModelFinder:
                 "model": origin.name,
                 "revision": origin.revision,
                 "digest": origin.digest,
-                "files": None if origin.revision else model_files(origin.folder),
+                "files": origin.files,
                 "vocabulary": self.vocabulary,
                 "side": self.side,
                 "threshold": self.threshold,
@@ -120,8 +121,3 @@ class ModelFinder:
                 **self._learned(),
             }
         return self._state
-
-
-def model_files(folder: Path) -> dict[str, bytes]:
-    patterns = ("*config.json", "model*.safetensors*")
-    return {path.name: path.read_bytes() for pattern in patterns for path in sorted(folder.glob(pattern))}
