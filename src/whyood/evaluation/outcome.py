@@ -1,0 +1,41 @@
+"""What the result of every kind of run has: tables to look at and to save."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from whyood.files import StrPath
+from whyood.tables import write_table
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Outcome:
+    summary: pd.DataFrame
+    """The main figures, best first where there is a ranking."""
+    failures: list[tuple[str, str]]
+    """The path of each image that couldn't be read, and why. No figure counts them."""
+    notes: list[str]
+    """What a reader of the figures should know, in sentences."""
+
+    def save(self, folder: StrPath) -> None:
+        """Write each table as a CSV file named after it, and the failures as `errors.csv`."""
+        tables = {item.name: getattr(self, item.name) for item in fields(self)}
+        tables["errors"] = pd.DataFrame(self.failures, columns=["path", "error"])
+        for name, table in tables.items():
+            if isinstance(table, pd.DataFrame):
+                write_table(pa.Table.from_pandas(table, preserve_index=False), Path(folder, f"{name}.csv"))
+
+    def __repr__(self) -> str:
+        return "\n".join([self.summary.to_string(index=False, float_format="{:.3f}".format), *self.notes])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Benchmark(Outcome):
+    metrics: pd.DataFrame
+    """Every run of the protocol, a row each."""
+
+
+def left_out_notes(left_out: dict[str, str]) -> list[str]:
+    return [f"Left out {name}: it {why}." for name, why in left_out.items()]

@@ -1,0 +1,1 @@
+"""The benchmarks of the two papers, each reading the layout in which its data is published."""

@@ -1,0 +1,169 @@
+"""The scene tasks of the Visual Concept Networks paper (Ganguly, Gupta and Chaudhary, 2024): Tables 1 to 4."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import combinations, product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from whyood import progress
+from whyood.detectors.vcn import SCORERS, Embedding
+from whyood.errors import UsageError, WhyoodError, some
+from whyood.evaluation import metrics
+from whyood.evaluation.comparison import NORMAL, Evaluation
+from whyood.evaluation.outcome import Benchmark
+from whyood.evaluation.protocols.concepts import Finders, Sides, Vocabularies, checked_grid
+from whyood.evaluation.resume import Steps, fingerprint, repeatable
+from whyood.evaluation.subsets import of_classes
+from whyood.files import StrPath
+from whyood.images import Images, Source, open_source
+from whyood.images.lmdb import databases, scene_and_split
+
+OUTDOOR = ("church_outdoor", "bridge", "tower")
+INDOOR = ("bedroom", "classroom", "conference_room", "kitchen", "living_room", "dining_room", "restaurant")
+
+Pair = tuple[str, str]
+"""The normal scene, and the unusual one."""
+
+FAR: list[Pair] = list(product(OUTDOOR, INDOOR))
+NEAR: list[Pair] = [*combinations(INDOOR, 2), *combinations(OUTDOOR, 2)]
+#: The two pairs that the paper reports.
+PAPER: list[Pair] = [("church_outdoor", "dining_room"), ("living_room", "dining_room")]
+PAPER_EMBEDDERS = ("graph2vec", "gl2vec", "fgsd", "sf", "netlsd", "feather", "ldp", "wavelet")
+
+_NAMED = {"all": FAR + NEAR, "far": FAR, "near": NEAR, "paper": PAPER}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ScenePairs(Benchmark):
+    """`summary` has the mean test figures of the far and of the near pairs."""
+
+    mahalanobis: Mapping[Pair, Evaluation]
+    """The paper's Figure 2, with a curve for each embedder: on its two pairs if they were run, else on the first."""
+
+
+def scene_pairs(
+    images: Images,
+    *,
+    test: Images = None,
+    pairs: str | Sequence[str] = "all",
+    scenes: Mapping[str, str] | None = None,
+    embedders: Sequence[str] = (*PAPER_EMBEDDERS, "size", "relations"),
+    scorers: Sequence[str] = ("logistic", "boosting", "ocsvm", "mahalanobis"),
+    vocabularies: Vocabularies = None,
+    weighted: bool = False,
+    per_class: int | None = 100_000,
+    held_out: float = 0.2,
+    seed: int = 0,
+    resume: StrPath | None = None,
+    **options: Any,
+) -> ScenePairs:
+    """Try every embedder, scorer and vocabulary on each pair of scenes.
+
+    `images` is a folder of LSUN's databases or any labelled source. `pairs` are `all`, `far`, `near`, `paper` or
+    `normal:unusual`. `scenes` gives your label for a scene, where it isn't LSUN's. Without `test` images, a share
+    of each scene is `held_out`. `options` are those of `ModelOptions` that concern the object model.
+    """
+    embedders, scorers = checked_grid(embedders, scorers, held_out)
+    chosen = _chosen(pairs)
+    names = dict.fromkeys(scene for pair in chosen for scene in pair)
+    if unknown := [scene for scene in scenes or () if scene not in (*OUTDOOR, *INDOOR, *names)]:
+        raise UsageError(f"LSUN's scenes are {', '.join(OUTDOOR + INDOOR)}, not {unknown[0]!r}")
+    labels = {scene: (scenes or {}).get(scene, scene) for scene in names}
+    sources = _by_scene(images, labels, "train", per_class)
+    tests = {} if test is None else _by_scene(test, labels, "val", per_class)
+    contents = {scene: resume and fingerprint(sources[scene], tests.get(scene)) for scene in names}
+    finders = Finders(options, vocabularies, weighted=weighted)
+    drawn = [pair for pair in PAPER if pair in chosen] or chosen[:1]
+
+    rows, failures = [], {}
+    figures: dict[Pair, dict[str, dict[str, np.ndarray]]] = {}
+    with progress.task("Scene pairs", len(finders.names) * len(chosen) * len(embedders)) as advance:
+        for vocabulary in finders.names:
+            steps = Steps(resume, finders.identity(vocabulary), scorers, held_out, seed)
+            sides = cache(
+                lambda scene, words=vocabulary: finders.sides(words, sources[scene], tests.get(scene), held_out, seed)
+            )
+            for pair, embedder in product(chosen, embedders):
+                draw = pair in drawn and vocabulary == finders.names[0]
+                step = steps.given([contents[scene] for scene in pair], embedder, draw)
+                cell = step.once("pair", partial(_cell, sides, pair, embedder, scorers, seed, draw))
+                place = {"normal": pair[0], "unusual": pair[1], "group": _group(pair), "vocabulary": vocabulary}
+                rows += [place | {"embedder": embedder} | row for row in cell["rows"]]
+                failures |= dict(cell["failures"])
+                for side, scores in zip((NORMAL, pair[1]), cell["mahalanobis"], strict=False):
+                    figures.setdefault(pair, {}).setdefault(side, {})[embedder] = scores
+                advance(1)
+
+    table = pd.DataFrame(rows)
+    means = table.groupby(["group", "vocabulary", "embedder", "scorer"], sort=False)
+    summary = means[["auroc_test", "average_precision_test", "f1_test", "balanced_accuracy_test"]].mean()
+    notes = [f"The scorer {name} trains on both scenes of a pair." for name in scorers if SCORERS[name].supervised]
+    curves = {pair: Evaluation.of(sets, seed=seed) for pair, sets in figures.items()}
+    return ScenePairs(summary.assign(pairs=means.size()).reset_index(), list(failures.items()), notes, table, curves)
+
+
+def _cell(sides: Any, pair: Pair, embedder: str, scorers: list[str], seed: int, draw: bool) -> dict[str, Any]:
+    """One embedder with each scorer. Without supervision, the embedder too sees the normal scene alone."""
+    normal: Sides = sides(pair[0])
+    unusual: Sides = sides(pair[1])
+
+    @cache
+    def embedded(supervised: bool) -> dict[str, list[np.ndarray]]:
+        embedding, rows = Embedding.fit(embedder, normal.train + (unusual.train if supervised else []), seed)
+        train = np.split(rows, [len(normal.train)]) if supervised else [rows, embedding(unusual.train)]
+        return {"train": train, "test": [embedding(normal.test), embedding(unusual.test)]}
+
+    rows, curves = [], []
+    for name in scorers:
+        scorer = SCORERS[name](seed)
+        parts = embedded(scorer.supervised)
+        if scorer.supervised:
+            scorer.fit(np.concatenate(parts["train"]), np.repeat([0, 1], [len(side) for side in parts["train"]]))
+        else:
+            scorer.fit(parts["train"][0])
+        row: dict[str, Any] = {"scorer": name, "uses_ood": scorer.supervised}
+        for split, both in parts.items():
+            scores = [scorer.score(side) for side in both]
+            found = {measure.__name__: measure(*scores) for measure in (metrics.auroc, metrics.average_precision)}
+            found |= metrics.verdict_metrics(*(own > scorer.cut_ for own in scores))
+            row |= {f"{key}_{split}": value for key, value in found.items()} | {f"images_{split}": sum(map(len, both))}
+        curves = scores if draw and name == "mahalanobis" else curves
+        rows.append(row)
+    return {"rows": rows, "mahalanobis": curves, "failures": normal.failures + unusual.failures}
+
+
+def _chosen(pairs: str | Sequence[str]) -> list[Pair]:
+    chosen: list[Pair] = []
+    for text in [pairs] if isinstance(pairs, str) else pairs:
+        first, _, second = (part.strip() for part in text.partition(":"))
+        if text.strip().lower() not in _NAMED and not (first and second and first != second):
+            raise UsageError(f"a pair is {', '.join(_NAMED)}, or two scenes as in kitchen:bedroom; not {text!r}")
+        chosen += _NAMED.get(text.strip().lower(), [(first, second)])
+    return list(dict.fromkeys(chosen))
+
+
+def _group(pair: Pair) -> str:
+    return "far" if {pair, pair[::-1]} & set(FAR) else "near" if {pair, pair[::-1]} & set(NEAR) else "other"
+
+
+def _by_scene(images: Images, labels: dict[str, str], split: str, per_class: int | None) -> dict[str, Source]:
+    """Each scene's images. From LSUN's folder that is one database, so that no other is read."""
+    found = databases(Path(images)) if isinstance(images, str | os.PathLike) else []
+    lsun = {scene_and_split(folder): folder for folder in found}
+    whole = None if lsun else repeatable(images)
+    sources = {}
+    for scene, label in labels.items():
+        folder = lsun.get((label, split)) or lsun.get((label, None))
+        if lsun and folder is None:
+            raise WhyoodError(
+                f"expected the database {label}_{split}_lmdb in {images}; it has {some(path.name for path in found)}"
+            )
+        source = of_classes(whole or open_source(folder), [label], per_class)
+        sources[scene] = replace(source, name=f"{label} in {source.name}")
+    return sources
