@@ -22,15 +22,28 @@ from whyood.images.sample import Preprocessed, Sample, Source
 Images: TypeAlias = Any
 """A folder, file, PIL image, array, Dataset or DataLoader, or a list of them. See docs/images.md."""
 
+Column: TypeAlias = str | Sequence[Any] | np.ndarray | torch.Tensor
+"""A word that says where labels or groups are found, or one value for each image."""
+
 _CONTAINERS: dict[str, Callable[[Path, str | None], Source]] = {".parquet": open_parquet, ".npz": open_npz}
 
 
-def open_source(images: Images, *, groups: str | None = None, preprocessed: bool | None = None) -> Source:
+def open_source(
+    images: Images, *, labels: Column | None = "auto", groups: Column | None = None, preprocessed: bool | None = None
+) -> Source:
     """Open `images` without decoding any.
 
-    `groups` is "folder" or a column's name. `preprocessed` says what float arrays hold: model inputs if
-    true, values from 0 to 1 if false. While it is None they are refused.
+    `labels` is "auto" for the source's own, "none", or a list. `groups` is "folder", a column's name, or a list.
+    `preprocessed` says what float arrays hold: model inputs if true, values from 0 to 1 if false. While it is
+    None they are refused.
     """
+    if isinstance(labels, str) and labels.lower() not in ("auto", "none"):
+        raise UsageError(f"labels must be auto or none, not {labels!r}")
+    if not (groups is None or isinstance(groups, str)):
+        return _with_values(open_source(images, labels=labels, preprocessed=preprocessed), "group", groups)
+    if not (isinstance(labels, str) and labels.lower() == "auto"):
+        listed = None if isinstance(labels, str) else labels
+        return _with_values(open_source(images, groups=groups, preprocessed=preprocessed), "label", listed)
     if isinstance(images, Source):
         source = images
     elif isinstance(images, str | os.PathLike):
@@ -38,7 +51,7 @@ def open_source(images: Images, *, groups: str | None = None, preprocessed: bool
     elif isinstance(images, list | tuple) and images and all(isinstance(i, str | os.PathLike) for i in images):
         source = _open_paths(images, groups)
     elif groups:
-        raise UsageError("groups can be read from folders, Parquet and .npz files only")
+        raise UsageError("images in memory have no folders or columns: give groups as a list")
     else:
         source = open_memory(images)
 
@@ -47,6 +60,27 @@ def open_source(images: Images, *, groups: str | None = None, preprocessed: bool
             is_array = isinstance(sample.data, np.ndarray | torch.Tensor)
             yield replace(sample, data=_settle(sample.data, preprocessed)) if is_array else sample
 
+    return replace(source, samples=samples)
+
+
+def _with_values(source: Source, name: str, column: Any) -> Source:
+    """Set each sample's label or group from `column`, or clear it with None."""
+    values = None if column is None else [str(value) for value in getattr(column, "tolist", lambda: column)()]
+
+    def mismatch() -> UsageError:
+        return UsageError(f"there are {len(values or ()):,} {name}s, and {source.name} has another number of images")
+
+    def samples() -> Iterator[Sample]:
+        count = 0
+        for count, sample in enumerate(source, 1):
+            if values is not None and count > len(values):
+                raise mismatch()
+            yield replace(sample, **{name: values and values[count - 1]})  # type: ignore[arg-type]
+        if values is not None and count < len(values):
+            raise mismatch()
+
+    if values is not None and source.total not in (None, len(values)):
+        raise mismatch()
     return replace(source, samples=samples)
 
 

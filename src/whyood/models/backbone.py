@@ -115,9 +115,12 @@ def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
     digest = weights_digest(loaded.module)
     if digest != state["digest"]:
         raise WhyoodError(f"these are not the weights of {origin.name} that the monitor was fitted with: fit it again")
+    preprocess = Preprocess(**state["preprocess"])
+    if chosen_preprocess(options.preprocess, preprocess) != preprocess:
+        raise UsageError(f"the monitor was fitted with --preprocess {preprocess}: leave the option out, or fit again")
     network = Network(
         loaded.module,
-        Preprocess(**state["preprocess"]),
+        preprocess,
         device=device,
         dtype=dtype,
         head_layer=state["head_layer"],

@@ -1,6 +1,7 @@
 """Any image model behind one interface: pixels in, `Signals` out, in one pass."""
 
 import logging
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # The relative error in features that a precision may have. Other weights give errors near 1.
 TOLERANCE = {torch.float32: 5e-3, torch.float16: 0.05, torch.bfloat16: 0.1}
+_PIXELS = Site("pixels", -1)
 
 
 class Network:
@@ -97,7 +99,7 @@ class Network:
 
     def features(self, inputs: Tensor) -> Tensor:
         """Pooled features of normalised inputs, in float32 throughout, with gradients if these are on."""
-        return self._forward((self.module, torch.float32), inputs, False, ())[0]
+        return self._forward(self._exact, inputs, False, ())[0]
 
     def maps(self, inputs: Tensor) -> Tensor:
         """The last feature map of normalised inputs, as `run` computes it, with gradients if these are on."""
@@ -117,6 +119,10 @@ class Network:
         for layer in range(len(stages)) if tap.layers is None else tap.layers:
             if isinstance(layer, int) and -len(stages) <= layer < len(stages):
                 sites.append(stages[layer])
+            elif isinstance(layer, float) and stages and 0 < layer <= 1:
+                sites.append(stages[math.ceil(layer * len(stages)) - 1])
+            elif layer == _PIXELS.name:
+                sites.append(_PIXELS)
             elif isinstance(layer, str) and layer in spatial:
                 sites.append(spatial[layer])
             else:
@@ -127,20 +133,31 @@ class Network:
 
     @cached_property
     def _fast(self) -> tuple[nn.Module, torch.dtype]:
-        """The faster copy if it gives the model's features, else the model itself in float32."""
-        inputs = self.inputs(self.synthetic)
+        """The model in the precision asked for, or in float32 if that is too coarse for it."""
+        if self.dtype != torch.float32 and (fast := self._faster(self.dtype)):
+            return fast, self.dtype
+        self.dtype = torch.float32
+        return self._exact
+
+    @cached_property
+    def _exact(self) -> tuple[nn.Module, torch.dtype]:
+        return self._faster(torch.float32) or self.module, torch.float32
+
+    def _faster(self, dtype: torch.dtype) -> nn.Module | None:
+        """A faster copy, if it gives the model's features."""
         try:
-            with torch.no_grad():
-                fast = faster_copy(self.module, inputs, self.dtype), self.dtype
-                error = relative_error(self._forward(fast, inputs, False, ())[0], self.features(inputs))
-            if error <= TOLERANCE[self.dtype]:
+            with torch.inference_mode(False), torch.no_grad():
+                inputs = self.inputs(self.synthetic)
+                fast = faster_copy(self.module, inputs, dtype)
+                runners = (fast, dtype), (self.module, torch.float32)
+                error = relative_error(*(self._forward(runner, inputs, False, ())[0] for runner in runners))
+            if error <= TOLERANCE[dtype]:
                 return fast
             cause = f"its features move by {error:.1%}"
         except Exception as failure:  # whatever the model's own code raises
             cause = first_line(failure)
-        log.info("The model runs as it is, in float32: in the fast form, %s", cause)
-        self.dtype = torch.float32
-        return self.module, torch.float32
+        log.info("The model's fast %s form is not used: %s.", str(dtype).removeprefix("torch."), cause)
+        return None
 
     def _forward(
         self, runner: tuple[nn.Module, torch.dtype], inputs: Tensor, want_map: bool, taps: Sequence[Tap]
@@ -159,6 +176,9 @@ class Network:
             tapped[tap.key] = [None] * len(sites)
             for position, site in enumerate(sites):
                 readers[site].append(self._reducer(tap, tapped[tap.key], position))
+
+        for read in readers.pop(_PIXELS, ()):
+            read(self.preprocess.denormalise(inputs))
 
         def see(site: Site, _: nn.Module, arguments: Any, output: Any) -> None:
             if site.name == self.layers.head:

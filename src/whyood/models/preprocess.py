@@ -66,6 +66,15 @@ class Preprocess:
                 raise UsageError(f"preprocess: can't read {key}={value}") from error
         return replace(base or cls(), **values)
 
+    def __str__(self) -> str:
+        """As `parse` reads it."""
+        resize = "none" if self.resize is None else _typed(self.resize)
+        mean, std = ("/".join(f"{value:g}" for value in values) for values in (self.mean, self.std))
+        grey = ",channels=1" if self.channels == 1 else ""
+        return (
+            f"size={_typed(self.size)},resize={resize},interpolation={self.interpolation},mean={mean},std={std}{grey}"
+        )
+
     @property
     def side(self) -> int:
         """The longest side that an image is resized to."""
@@ -119,6 +128,10 @@ def to_image(pixels: Tensor) -> Image.Image:
 
 def _pair(size: int | Sequence[int]) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (int(size[0]), int(size[-1]))
+
+
+def _typed(size: int | tuple[int, int]) -> str:
+    return str(size) if isinstance(size, int) else f"{size[0]}x{size[1]}"
 
 
 def _per_channel(values: tuple[float, ...], like: Tensor) -> Tensor:

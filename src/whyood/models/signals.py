@@ -32,14 +32,15 @@ class Tap:
     """A request for inner layers, each reduced while the model runs.
 
     `reduce` gets one layer's float32 map (images, channels, height, width) and returns a tensor with a
-    row for each image. `layers` are names of modules or positions in `Network.stages`; None is every
-    stage. Equal keys must mean equal requests. A `cached` tap's results are kept on disk between runs, so
+    row for each image. `layers` are names of modules, positions in `Network.stages`, depths above 0.0 and up to
+    1.0 among those stages, or "pixels" for the input with 1 as white; None is every stage.
+    Equal keys must mean equal requests. A `cached` tap's results are kept on disk between runs, so
     its key must change whenever `reduce` does.
     """
 
     key: str
     reduce: Callable[[Tensor], Tensor]
-    layers: tuple[str | int, ...] | None = None
+    layers: tuple[str | int | float, ...] | None = None
     cached: bool = False
 
 

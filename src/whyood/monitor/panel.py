@@ -78,8 +78,9 @@ class Panel:
             return None
         backbone = open_backbone(self.options)
         class_space.own_names(backbone, self.options)  # a bad list fails now, and not after the pass
-        if self._default and (backbone.network.head or not backbone.network.stages):
-            self.detectors = _by_column([create(GUARD_DETECTOR)])
+        plain = DEFAULT_DETECTOR in self.detectors and self.detectors[DEFAULT_DETECTOR].spec == DEFAULT_DETECTOR
+        if plain and (not backbone.network.stages or (self._default and backbone.network.head)):
+            self.detectors[DEFAULT_DETECTOR] = create(GUARD_DETECTOR)
         for name, detector in list((self.detectors | self.context).items()):
             try:
                 backbone.network.check(detector.needs, detector.taps)
@@ -120,6 +121,10 @@ class Panel:
     @property
     def members(self) -> list[Detector]:
         return [*self.detectors.values(), *self.context.values()]
+
+    @property
+    def restored(self) -> bool:
+        return bool(self._saved)
 
     def may_have_seen(self, labels: Sequence[str]) -> bool:
         """Whether the model may have memorised the user's images: its weights are local, or its head is used."""
@@ -173,7 +178,8 @@ class Panel:
         store = self._with_logits(store)
         for name, detector in list((self.detectors | self.context).items()):
             try:
-                detector.fit(store, context if detector.uses_ood else replace(context, ood=None))
+                learns = detector.accepts_ood and name in self.detectors
+                detector.fit(store, context if learns else replace(context, ood=None))
             except UnsuitedError as error:
                 self._leave_out(name, error)
         return self

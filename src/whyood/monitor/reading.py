@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ NO_LABEL = "(no label)"
 class Reading:
     """`store` has a row for each readable image, and its `labels` index `labels` here, which are sorted.
 
-    `inputs` has every input in order, without its data, and `errors` has an entry for each.
+    `inputs` has every input in order, without any data but a file's path, and `errors` has an entry for each.
     """
 
     name: str
@@ -36,7 +37,7 @@ class Reading:
 
         def signals() -> Iterator[Signals]:
             for batch in batches:
-                inputs.extend(replace(sample, data=None) for sample in batch.samples)
+                inputs.extend(s if isinstance(s.data, Path) else replace(s, data=None) for s in batch.samples)
                 errors.extend(batch.errors)
                 yield batch.signals
 

@@ -1,0 +1,3 @@
+from whyood.cli import main
+
+main()

@@ -1,0 +1,52 @@
+"""The command line. Commands import what is heavy when they run, so that `--help` is quick."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from whyood import progress
+from whyood.cli import cache, check, demo, explain, fit, listing, score
+from whyood.cli.messages import say, show_log
+from whyood.cli.options import expanded
+from whyood.errors import UsageError, WhyoodError
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+app.command()(expanded(demo.demo))
+app.command()(expanded(check.check))
+app.command()(expanded(fit.fit))
+app.command()(expanded(score.score))
+app.command()(expanded(explain.explain))
+app.command()(expanded(fit.recalibrate))
+app.command("list")(listing.listing)
+app.command()(cache.cache)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"whyood {version('whyood')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _whyood(
+    context: typer.Context,
+    _: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")] = False,
+) -> None:
+    """Find the images that fall outside what your model or data knows, and see why."""
+    context.with_resource(show_log())
+    context.with_resource(progress.shown())
+
+
+def main() -> None:
+    """Exit with 0 if done, 1 if failed, 2 on wrong usage, 3 if some inputs couldn't be read, 4 past --fail-above."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that partial files are removed
+    try:
+        app(prog_name="whyood")
+    except WhyoodError as error:
+        say(f"Error: {error}", one_line=True)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

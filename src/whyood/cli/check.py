@@ -1,0 +1,31 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from whyood.cli.options import Fitting, Models, Normal
+from whyood.cli.output import Output
+from whyood.errors import UsageError
+
+
+def check(
+    normal: Normal,
+    new: Annotated[list[Path] | None, Argument(metavar="[NEW]...", help="The images to judge.")] = None,
+    *,
+    output: Output,
+    fitting: Fitting,
+    models: Models,
+) -> None:
+    """Fit on NORMAL and score NEW; or with one set alone, find the odd images within it."""
+    from whyood.images import open_source
+
+    output.check([normal, *(new or ()), *vars(fitting).values(), *vars(models).values()])
+    if new:
+        open_source(new, groups=fitting.groups)  # a mistyped name fails before the fit
+        monitor = fitting.fitted(models, normal)
+        output.finish(output.scored(monitor, new, fitting.groups), len(monitor.failed_))
+    elif fitting.calibration or output.false_discovery:
+        raise UsageError("--calibration and --false-discovery need images known to be normal: give NORMAL and NEW")
+    else:
+        results = fitting.monitor(models).check(normal, labels=fitting.labels, groups=fitting.groups, ood=fitting.ood)
+        output.finish(output.written(results))

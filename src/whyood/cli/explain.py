@@ -1,0 +1,29 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from whyood.cli.messages import harmless, say
+from whyood.cli.options import Models, MonitorFile, OwnDetectors
+from whyood.cli.output import check_outputs
+
+
+def explain(
+    monitor: MonitorFile,
+    image: Annotated[Path | None, Argument(metavar="[IMAGE]", help="One image file.")] = None,
+    output: Annotated[Path | None, Option("-o", "--output", metavar="FILE", help=".html, .png or .json.")] = None,
+    detector: OwnDetectors = None,
+    *,
+    models: Models,
+) -> None:
+    """Show why an image gets its verdict; or with no image, what the monitor has learned."""
+    from whyood.report.explanations import explanation_format
+
+    if output:
+        explanation_format(output)
+        check_outputs([output], [monitor, image, *vars(models).values()])
+    explanation = models.load(monitor, detector).explain(image)
+    print(harmless(repr(explanation)))
+    if output:
+        explanation.save(output)
+    say(f"Wrote {output}" if output else "To see the pictures, add -o why.html or -o why.png.")

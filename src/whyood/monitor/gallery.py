@@ -1,0 +1,79 @@
+"""The normal images that a monitor keeps, to show beside an unusual one."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from whyood.detectors.neighbours import sample
+from whyood.models.signals import Need
+from whyood.monitor.explanation import Example
+from whyood.monitor.reading import Reading
+
+MOST_IMAGES = 3000
+_NEIGHBOURS = 4
+_TYPICAL = 8
+_CLASSES_SHOWN = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Gallery:
+    """`features` are of unit length, in float16; None where there is no backbone."""
+
+    paths: list[str]
+    labels: list[str | None]
+    thumbnails: list[bytes] | None
+    features: Tensor | None
+    groups: Tensor
+
+    @classmethod
+    def of(cls, normal: Reading, seed: int, *, pictures: bool) -> "Gallery":
+        kept = normal.using(sample(normal.store, MOST_IMAGES, seed))
+        signals = kept.store.only(Need.FEATURES).take(slice(None))
+        labels = signals.labels
+        return cls(
+            list(signals.paths or ()),
+            [None] * len(signals) if labels is None else [normal.labels[number] for number in labels.tolist()],
+            list(signals.thumbnails) if pictures and signals.thumbnails else None,
+            None if signals.features is None else normalize(signals.features).half(),
+            signals.require("groups"),
+        )
+
+    def nearest(self, features: Tensor | None) -> tuple[Example, ...]:
+        """The nearest to one image's features (1, D), with one frame for each burst."""
+        if features is None or self.features is None:
+            return ()
+        distances = (1 - self._points @ normalize(features)[0]).clamp(min=0)
+        rows = self._one_a_group(distances.argsort(stable=True), _NEIGHBOURS)
+        return tuple(self._example(row, round(float(distances[row]), 4)) for row in rows)
+
+    def typical(self) -> tuple[Example, ...]:
+        """For each of the first classes, the images nearest to its mean."""
+        examples = []
+        for label in sorted(set(self.labels), key=str)[:_CLASSES_SHOWN]:
+            rows = torch.tensor([row for row, own in enumerate(self.labels) if own == label])
+            if self.features is not None:
+                rows = rows[(self._points[rows] @ self._points[rows].mean(0)).argsort(descending=True, stable=True)]
+            examples += [self._example(row) for row in self._one_a_group(rows, _TYPICAL)]
+        return tuple(examples)
+
+    def state(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @cached_property
+    def _points(self) -> Tensor:
+        assert self.features is not None
+        return self.features.float()
+
+    def _one_a_group(self, rows: Tensor, most: int) -> list[int]:
+        firsts: dict[int, int] = {}
+        for row, group in zip(rows.tolist(), self.groups[rows].tolist(), strict=True):
+            firsts.setdefault(group, row)
+            if len(firsts) == most:
+                break
+        return list(firsts.values())
+
+    def _example(self, row: int, distance: float | None = None) -> Example:
+        return Example(self.paths[row], self.labels[row], self.thumbnails[row] if self.thumbnails else None, distance)

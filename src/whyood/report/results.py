@@ -1,0 +1,68 @@
+"""The report on a batch. Its size doesn't grow with the number of results."""
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from whyood import progress
+from whyood.monitor.results import Results
+from whyood.report.layout import lay_out
+from whyood.report.page import COLOURS, plot, render
+
+_MOST_EXPLAINED = 24
+_MOST_LISTED = 500
+_MOST_RATES = 30
+_BINS = 50
+
+
+def page(results: Results, most: int | None = None) -> str:
+    most, table, cases = _MOST_EXPLAINED if most is None else most, results.to_arrow(), []
+    with progress.task("Explaining", min(most, results.summary.flagged)) as advance:
+        for explanation, others in results.most_unusual(most):
+            cases.append((lay_out(explanation), others))
+            advance(1)
+    return render(
+        "results.html",
+        summary=results.summary,
+        distribution=_distribution(results) if results.summary.scored else None,
+        cases=cases,
+        flagged=table.filter(table["is_ood"]).sort_by([("score", "descending")]).slice(0, _MOST_LISTED).to_pylist(),
+        failed=results.failed[:_MOST_LISTED],
+        facts=results.run.facts,
+        most_rates=_MOST_RATES,
+    )
+
+
+def _distribution(results: Results) -> Markup:
+    """Scores too far out to show the rest are counted in the last bin."""
+    run, scored = results.run, ~np.isnan(results.scores)
+    scores, flagged, normal = results.scores[scored], results.rejected[scored], run.calibration.scores
+    threshold = run.calibration.threshold(run.false_alarm)
+    if run.false_discovery:
+        threshold = scores[flagged].min() if flagged.any() else np.inf
+    low, high = min(scores.min(), normal[0]), max(scores.max(), normal[-1])
+    limit = min(high, low + 4 * ((normal[-1] - low) or high - low))
+    step = (limit - low) / _BINS or 1.0
+    anchor = threshold if np.isfinite(threshold) else low  # on an edge, so that no bar is part flagged
+    edges = anchor + step * np.arange(np.floor((low - anchor) / step) - 1, np.ceil((limit - anchor) / step) + 2)
+
+    def shares(values: np.ndarray, total: int) -> np.ndarray:
+        return np.histogram(values.clip(edges[0], limit), edges)[0] / total
+
+    figure = Figure(figsize=(11, 3))
+    axes = figure.subplots()
+    passed = shares(scores[~flagged], len(scores))
+    bars = {"x": edges[:-1], "width": 0.92 * step, "align": "edge"}
+    axes.bar(**bars, height=passed, color=COLOURS["normal"], label="Not flagged")
+    axes.bar(**bars, height=shares(scores[flagged], len(scores)), bottom=passed, color=COLOURS["bad"], label="Flagged")
+    if not run.calibration.own:
+        axes.stairs(shares(normal, len(normal)), edges, color=COLOURS["ink"], label="Held-out normal images")
+    if np.isfinite(threshold):
+        axes.axvline(threshold, color=COLOURS["ink"], linestyle="--", linewidth=1, label=f"Threshold ({threshold:.4g})")
+    beyond = f"; the last bar holds all from {limit:.3g} to {high:.3g}" if limit < high else ""
+    axes.set(xlabel=f"Score (higher is more unusual{beyond})", ylabel="Share of images")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return plot(figure, "The distribution of scores, with the threshold")
