@@ -81,13 +81,14 @@ class _Doc2Vec(Embedder):
         self.words_ = words
 
     def _fill(self, graphs: Sequence[ConceptGraph], out: np.ndarray) -> None:
+        words = self.words_.astype(np.float64)  # in float32, rounding that depends on the batch would build up
         for rows, chunk in chunks(graphs):
             documents, index = self._documents(chunk)
-            vectors = np.zeros((len(documents), self.dimensions), dtype=np.float32)
+            vectors = np.zeros((len(documents), self.dimensions))
             history = np.zeros_like(vectors)
             for _ in range(self.epochs * _STEPS):
-                slope = self._slope(documents, vectors, self.words_)
-                _descend(vectors, slope @ self.words_, history)
+                slope = self._slope(documents, vectors, words)
+                _descend(vectors, slope @ words, history)
             out[rows] = vectors[index]
 
     def _documents(self, graphs: Sequence[ConceptGraph]) -> tuple[np.ndarray, np.ndarray]:

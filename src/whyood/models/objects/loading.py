@@ -14,6 +14,7 @@ from whyood.models.objects.base import ModelFinder, Origin
 from whyood.models.objects.detr import DetrFinder
 from whyood.models.objects.owl import OwlFinder
 from whyood.models.objects.vocabulary import Vocabulary, coco
+from whyood.models.pretrained import quiet_transformers
 from whyood.models.runtime import pick_device, pick_dtype, weights_digest
 from whyood.specs import parse_settings
 
@@ -95,11 +96,7 @@ def _files(folder: Path) -> dict[str, bytes]:
 
 
 def _load(folder: Path) -> tuple[Any, Any]:
-    logs = transformers.utils.logging
-    verbosity, bars = logs.get_verbosity(), logs.is_progress_bar_enabled()
-    logs.set_verbosity_error()
-    logs.disable_progress_bar()
-    try:
+    with quiet_transformers():
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if config.model_type in _OWLS:
             kind = transformers.AutoModelForZeroShotObjectDetection
@@ -113,8 +110,4 @@ def _load(folder: Path) -> tuple[Any, Any]:
         if report["missing_keys"]:
             raise ValueError(f"its weights lack {some(sorted(report['missing_keys']))}")
         processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-    finally:
-        logs.set_verbosity(verbosity)
-        if bars:
-            logs.enable_progress_bar()
     return model.eval().requires_grad_(False), processor

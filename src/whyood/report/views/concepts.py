@@ -95,6 +95,7 @@ def _boxed(scene: Scene, picture: Image.Image | None, marks: Marks) -> Image.Ima
     axes = _axes(width, height)
     size = axes.figure.canvas.get_width_height()
     backdrop = picture.convert("RGB").resize(size) if picture else Image.new("RGB", size, "#e8eaed")
+    axes.invert_yaxis()
     axes.imshow(backdrop, extent=(0, 1, 1, 0), aspect="auto", interpolation="none")
     taken: dict[str, tuple[float, float]] = {}
     line = 0.062 / height
