@@ -161,7 +161,7 @@ def test_a_saved_finder_outlives_its_folder_and_checks_itself(tiny, tmp_path, na
     assert_same(find(restored, WIDE)[0], find(finder, WIDE)[0], 0)
     assert (restored.vocabulary, restored.cache_key) == (tuple(words), finder.cache_key)
     with pytest.raises(WhyoodError, match="gives other outputs"):
-        restore_finder({**state, "fingerprint": state["fingerprint"] + 0.5})
+        restore_finder({**state, "fingerprint": state["fingerprint"] + 0.1})
     with pytest.raises(WhyoodError, match="weights"):
         restore_finder({**state, "digest": "0"})
     with pytest.raises(UsageError, match="leave the detections file out"):

@@ -41,7 +41,8 @@ def make_embedder(name: str) -> Embedder:
 def restore_embedder(state: dict[str, Any]) -> Embedder:
     """The embedder whose `state()` this is."""
     embedder = make_embedder(state["class"])
-    vars(embedder).update(state["attributes"])
+    for name, value in state["attributes"].items():
+        setattr(embedder, name, value)
     return embedder
 
 

@@ -33,7 +33,7 @@ class Embedder(TransformerMixin, BaseEstimator):
         if not hasattr(self, "fitted_"):
             raise NotFittedError(f"fit {type(self).__name__} before it embeds graphs")
         graphs = _concept_graphs(graphs)
-        out = np.zeros((len(graphs), self.width), dtype=dtype)
+        out: np.ndarray = np.zeros((len(graphs), self.width), dtype=dtype)
         self._fill(graphs, out)
         return out
 

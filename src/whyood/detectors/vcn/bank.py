@@ -37,12 +37,13 @@ class Norms:
     def of(cls, graphs: Sequence[ConceptGraph]) -> "Norms":
         objects = np.concatenate([graph.objects for graph in graphs])
         owners = np.repeat(np.arange(len(graphs)), [len(graph.objects) for graph in graphs])
-        amounts = np.concatenate([prominence(graph.objects, graph.threshold) for graph in graphs])
+        thresholds = np.array([graph.threshold for graph in graphs], np.float32)[owners]
+        amounts, sure = prominence(objects, thresholds), objects["score"] >= thresholds
         typical = {}
         for concept in np.flatnonzero(2 * np.bincount(objects["concept"]) >= len(graphs)).tolist():
             own = objects["concept"] == concept
             totals = np.bincount(owners[own], amounts[own] ** 2, len(graphs))
-            counts = np.array([graph.counts[graph.nodes == concept].sum() for graph in graphs])
+            counts = np.bincount(owners[own & sure], minlength=len(graphs))
             median = np.lexsort((totals, counts))[len(graphs) // 2]
             if totals[median]:
                 typical[concept] = objects[own & (owners == median)]

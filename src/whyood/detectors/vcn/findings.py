@@ -75,8 +75,17 @@ def _relations(graph: ConceptGraph, other: ConceptGraph, norms: Norms, names: Se
             if present and share >= 0.5:
                 continue
             words = names[link["first"][0]], RELATIONS[link["relation"][0]], names[link["second"][0]]
-            change, text = "unexpected" if present else "missing", relation_text(*words, present)
-            finding = Finding(change, words[0], 0.0, int(present), int(not present), share, text, *words[1:])
+            text = relation_text(*words, present)
+            finding = Finding(
+                "unexpected" if present else "missing",
+                words[0],
+                0.0,
+                int(present),
+                int(not present),
+                share,
+                text,
+                *words[1:],
+            )
             yield finding, replace(graph, links=np.delete(links, place) if present else np.append(graph.links, link))
 
 

@@ -10,7 +10,6 @@ _PLURALS = {"person": "people", "man": "men", "woman": "women", "child": "childr
 _PLURALS |= {"tooth": "teeth", "goose": "geese", "leaf": "leaves", "knife": "knives", "shelf": "shelves"}
 _PLURALS |= {word: word for word in ("sheep", "deer", "fish", "broccoli", "furniture")}
 _MOST_TOLD = 3
-# A finding with less than this share of the first one's effect is left out of the sentence.
 _LEAST_TOLD = 0.15
 
 
@@ -24,10 +23,15 @@ def distinct_names(vocabulary: Sequence[str]) -> list[str]:
     return names
 
 
+def weighty(findings: Sequence[Finding]) -> list[Finding]:
+    """Those of the ranked findings that matter beside the first."""
+    return [finding for finding in findings if finding.effect >= _LEAST_TOLD * findings[0].effect]
+
+
 def sentence(findings: Sequence[Finding]) -> str:
     if not findings:
         return "no one object or relation stands out from the normal images"
-    told = [finding.text for finding in findings[:_MOST_TOLD] if finding.effect >= _LEAST_TOLD * findings[0].effect]
+    told = [finding.text for finding in weighty(findings)[:_MOST_TOLD]]
     return told[0] if len(told) == 1 else ", ".join(told[:-1]) + ", and " + told[-1]
 
 

@@ -19,8 +19,8 @@ from whyood.models.runtime import pick_device, pick_dtype, weights_digest
 from whyood.specs import parse_settings
 
 _OWLS = ("owlvit", "owlv2")
-# In mean log score. bfloat16 and float32 differ by up to half of this.
-_TOLERANCE = 0.4
+# The mean change of a log score. Between bfloat16 and float32 it is 0.004 for OWL-ViT and 0.02 for DETR.
+_TOLERANCE = 0.06
 
 
 def open_model(spec: str, words: Vocabulary | None, device: str, precision: str) -> ModelFinder:
@@ -31,17 +31,16 @@ def open_model(spec: str, words: Vocabulary | None, device: str, precision: str)
 def restore_model(state: dict[str, Any], device: str, precision: str | None) -> ModelFinder:
     name = state["model"]
     settings = {key: state[key] for key in ("side", "threshold", "queries") if key in state}
-    arguments = (device, precision or state["precision"], state["vocabulary"])
-    if state["files"] is None:
-        finder = _build(name, *fetch(name, state["revision"]), *arguments, **settings)
-    else:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            for file, content in state["files"].items():
-                Path(folder, Path(file).name).write_bytes(content)
-            finder = _build(name, Path(folder), None, *arguments, **settings)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        for file, content in (state["files"] or {}).items():
+            Path(scratch, Path(file).name).write_bytes(content)
+        folder, revision = (Path(scratch), None) if state["files"] else fetch(name, state["revision"])
+        finder = _build(
+            name, folder, revision, device, precision or state["precision"], state["vocabulary"], **settings
+        )
     if finder.origin.digest != state["digest"]:
         raise WhyoodError(f"the weights of {name} are not those that this monitor was fitted with")
-    gap = float((finder.fingerprint() - state["fingerprint"]).abs().max())
+    gap = float((finder.fingerprint() - state["fingerprint"]).abs().mean())
     if not gap <= _TOLERANCE:
         raise WhyoodError(
             f"{name} gives other outputs here than when this monitor was fitted (by {gap:.2g}), so its threshold "

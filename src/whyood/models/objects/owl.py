@@ -67,7 +67,7 @@ class OwlFinder(ModelFinder):
         span = (max(size), max(size)) if self._pads else size
         width, height = (max(1, round(self.side * own / whole)) for own, whole in zip(size, span, strict=True))
         square = np.zeros((self.side, self.side, 3), np.uint8)
-        square[:height, :width] = image.resize((width, height), self._resample)
+        square[:height, :width] = np.asarray(image.resize((width, height), self._resample))
         return Prepared(torch.from_numpy(square).permute(2, 0, 1), size, span)
 
     def alongside(self, others: Sequence["OwlFinder"], prepared: Sequence[Prepared]) -> list[list[Detections]]:

@@ -5,6 +5,7 @@ import textwrap
 import warnings
 from collections.abc import Mapping
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,6 +15,7 @@ from matplotlib.patches import Rectangle
 from PIL import Image
 
 from whyood.detectors.vcn.evidence import ConceptEvidence, ConceptSummary, Finding, Scene, UsualConcepts
+from whyood.detectors.vcn.wording import weighty
 from whyood.report.sections import Row, Section, Tile
 
 _SIDE = 240
@@ -22,7 +24,7 @@ _MOST_NODES = 9
 _MOST_FINDINGS = 6
 _MOST_CLASSES = 20
 _COLOURS = {"unexpected": "#c8401e", "missing": "#1f62b8", "": "#4a5560"}
-_FONT = {"fontsize": 7.5, "parse_math": False}  # a dollar sign in a user's word is not a formula
+_FONT: dict[str, Any] = {"fontsize": 7.5, "parse_math": False}  # a dollar sign in a user's word is not a formula
 
 Marks = Mapping[str | frozenset[str], str]
 """The change that a finding names, by concept or by pair of concepts."""
@@ -34,8 +36,9 @@ def draw(evidence: ConceptEvidence | ConceptSummary, picture: Image.Image | None
 
 def _comparison(evidence: ConceptEvidence, picture: Image.Image | None) -> Section:
     findings, nearest = evidence.findings[:_MOST_FINDINGS], evidence.nearest
-    here, there = (_marks(findings, change) for change in ("unexpected", "missing"))
-    absent = [f.concept for f in findings if f.change == "missing" and not f.relation and not f.count and f.usual]
+    leading = weighty(findings)
+    here, there = (_marks(leading, change) for change in ("unexpected", "missing"))
+    absent = [f.concept for f in leading if f.change == "missing" and not f.relation and not f.count and f.usual]
     rows = [
         Row(
             [
@@ -131,8 +134,8 @@ def _graph(scene: Scene, marks: Marks, absent: list[str] | None = None) -> Image
             colour = _COLOURS[mark] if mark else "#b9c0c7"
             axes.plot(*ends.T, color=colour, lw=0.8 + 0.6 * np.log(edge.weight), zorder=2 if mark else 1)
             if mark or len(present) <= 3:
-                style = {"color": _COLOURS[mark or ""], "bbox": {"fc": "white", "lw": 0, "pad": 0.5}, "fontsize": 6.5}
-                axes.text(*(0.58 * ends[0] + 0.42 * ends[1]), edge.relation, ha="center", va="center", **style)
+                middle, backing = 0.58 * ends[0] + 0.42 * ends[1], {"fc": "white", "lw": 0, "pad": 0.5}
+                _label(axes, middle, edge.relation, _COLOURS[mark or ""], backing)
     for name, place in places.items():
         colour, count = _COLOURS[marks.get(name, "")], scene.nodes.get(name, 0)
         frame = {
@@ -142,8 +145,7 @@ def _graph(scene: Scene, marks: Marks, absent: list[str] | None = None) -> Image
             "ls": "-" if count else "--",
         }
         text = _short(name, 24) + (f" ×{count}" if count > 1 else "")
-        style = {"color": "white" if count else colour, "bbox": frame, "zorder": 4, **_FONT}
-        axes.text(*place, textwrap.fill(text, 12), ha="center", va="center", **style)
+        _label(axes, place, textwrap.fill(text, 12), "white" if count else colour, frame)
     note = f"and {len(scene.nodes) - len(present)} more" if len(present) < len(scene.nodes) else ""
     axes.text(0.02, 0.02, note if scene.nodes else "no objects found", color=_COLOURS[""], **_FONT)
     return _rendered(axes)
@@ -158,6 +160,10 @@ def _bars(labels: list[str], values: list[float], colours: list[str], style: str
         axes.barh(top - 0.055 - step * 0.17, length, step * 0.28, 0.02, color=colour)
         axes.text(length + 0.04, top - 0.055 - step * 0.17, style.format(value), va="center", fontsize=7, color=colour)
     return _rendered(axes)
+
+
+def _label(axes: Axes, place: np.ndarray, text: str, colour: str, frame: dict[str, Any]) -> None:
+    axes.text(place[0], place[1], text, ha="center", va="center", color=colour, bbox=frame, **_FONT)
 
 
 def _short(text: str, most: int) -> str:
