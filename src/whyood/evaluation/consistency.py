@@ -69,6 +69,7 @@ def perturb(
                 advance(1)
 
     curves = pd.DataFrame(points, columns=["detector", "perturbation", "magnitude", "confidence"])
+    curves = pd.concat([own for _, own in curves.groupby("detector", sort=False)], ignore_index=True)
     rows = []
     for (detector, name), curve in curves.groupby(["detector", "perturbation"], sort=False):
         value, sign = srcc(curve.magnitude, curve.confidence), kinds[name].expected_sign

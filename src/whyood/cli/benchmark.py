@@ -1,0 +1,175 @@
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from whyood.cli.evaluate import Most, check_folder, finish
+from whyood.cli.options import Models, Seed, expanded
+from whyood.errors import UsageError
+
+app = Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="Rerun a paper's protocol on its data. The same command again resumes where it stopped.",
+)
+
+Folder = Annotated[Path, Option("-o", "--output", metavar="DIR", help="For the results, and the finished steps.")]
+PerClass = Annotated[int | None, Option(min=1, metavar="N", help="Use the first N images of each class.")]
+
+
+@dataclass(frozen=True)
+class Classifying:
+    """For the protocols of the CODE paper."""
+
+    detector: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Repeat for several. By default, the CODE paper's fourteen.")
+    ] = None
+    per_class: Annotated[int | None, Option(min=1, metavar="N", help="Train on N images of each class.")] = None
+    most: Most = None
+    epochs: Annotated[int, Option(min=1, help="For a classifier trained here, without --weights or --model.")] = 100
+    width: Annotated[int, Option(min=1, max=1024, help="Channels in the ResNet-18's first stage.")] = 64
+
+    def settings(self) -> dict[str, Any]:
+        from whyood.evaluation import Recipe
+
+        recipe = Recipe(self.epochs, self.width)
+        return {"detectors": self.detector, "per_class": self.per_class, "most": self.most, "recipe": recipe}
+
+
+@dataclass(frozen=True)
+class Graphs:
+    """For the protocols of the Visual Concept Networks paper."""
+
+    embedder: Annotated[
+        list[str] | None, Option(metavar="NAME", help="From `whyood list embedders`, or `all`. Repeat for several.")
+    ] = None
+    scorer: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME", help="logistic, boosting, forest, ocsvm, mahalanobis or prototypes. Repeat for several."
+        ),
+    ] = None
+    weighted: Annotated[bool, Option("--weighted", help="Weigh edges by distance and overlap.")] = False
+    held_out: Annotated[float, Option(metavar="SHARE", help="The share of the images to test on.")] = 0.2
+    seed: Seed = 0
+
+    def settings(self) -> dict[str, Any]:
+        named = {"embedders": self.embedder, "scorers": self.scorer}
+        return {key: getattr(self, key) for key in ("weighted", "held_out", "seed")} | _given(named)
+
+
+@app.command()
+@expanded
+def openood(
+    data: Annotated[Path, Argument(metavar="DATA", help="The folder with benchmark_imglist and images_classic.")],
+    id: Annotated[str, Option("--id", metavar="NAME", help="mnist, cifar10, cifar100 or imagenet.")],
+    version: Annotated[str, Option(metavar="1|1.5", help="They differ in ImageNet's unusual sets.")] = "1.5",
+    output: Folder = Path("whyood-openood"),
+    seed: Seed = 0,
+    *,
+    classifying: Classifying,
+    models: Models,
+) -> None:
+    """OpenOOD's near and far sets, with its classifier's checkpoint as --weights."""
+    shared = _shared(output, models)
+    from whyood.evaluation import openood
+
+    finish(openood(data, id, version=version, seed=seed, **classifying.settings(), **shared), output)
+
+
+@app.command()
+@expanded
+def open_set(
+    data: Annotated[Path, Argument(metavar="DATA", help="OpenOOD's folder; or with --test, labelled training images.")],
+    split: Annotated[list[str] | None, Option(metavar="NAME", help="M-6, C-6, C-50 or T-20; by default all.")] = None,
+    test: Annotated[
+        Path | None, Option(metavar="SRC", help="Labelled test images: each seed draws the classes.")
+    ] = None,
+    seeds: Annotated[int, Option(min=1, help="Run the seeds from 1 to this.")] = 5,
+    output: Folder = Path("whyood-open-set"),
+    *,
+    classifying: Classifying,
+    models: Models,
+) -> None:
+    """Closed against open classes. Each seed's classifier is trained, or has --weights with {seed} in the name."""
+    shared = _shared(output, models)
+    from whyood.evaluation import open_set
+
+    finish(open_set(data, split, test=test, seeds=seeds, **classifying.settings(), **shared), output)
+
+
+@app.command()
+@expanded
+def scene_pairs(
+    data: Annotated[Path, Argument(metavar="DATA", help="A folder of LSUN's databases, or any labelled images.")],
+    pair: Annotated[
+        list[str] | None, Option(metavar="all|far|near|paper|NORMAL:UNUSUAL", help="By default all 45.")
+    ] = None,
+    scene: Annotated[list[str] | None, Option(metavar="SCENE=LABEL", help="Your label for one of LSUN's.")] = None,
+    test: Annotated[Path | None, Option(metavar="SRC", help="Test on these, and hold nothing out.")] = None,
+    ablate: Annotated[
+        list[str] | None, Option(metavar="coco|FILE", help="Another vocabulary to compare. Repeat for several.")
+    ] = None,
+    per_class: PerClass = 100_000,
+    output: Folder = Path("whyood-scene-pairs"),
+    *,
+    graphs: Graphs,
+    models: Models,
+) -> None:
+    """Pairs of scenes, by each embedder, scorer and vocabulary of concept graphs."""
+    shared = _shared(output, models)
+    if not all("=" in text for text in scene or ()):
+        raise UsageError("write --scene as LSUN's name and yours, as in tower=skyscraper")
+    from whyood.evaluation import scene_pairs
+
+    result = scene_pairs(
+        data,
+        test=test,
+        pairs=pair or "all",
+        scenes=dict(text.split("=", 1) for text in scene or ()),
+        vocabularies=ablate and list(dict.fromkeys([models.vocabulary or "coco", *ablate])),
+        per_class=per_class,
+        **graphs.settings(),
+        **shared,
+    )
+    for names, curves in result.mahalanobis.items():
+        curves.report(output / (re.sub(r"\W+", "-", " ".join(("mahalanobis", *names))) + ".html"))
+    finish(result, output)
+
+
+@app.command()
+@expanded
+def wordnet(
+    data: Annotated[Path, Argument(metavar="DATA", help="Images labelled by WordNet id or name, as in ImageNet.")],
+    hierarchy: Annotated[Path, Option(metavar="FILE", help="wordnet.is_a.txt, or a table of wnid and path_wnids.")],
+    ancestor: Annotated[
+        list[str] | None, Option(metavar="ID|NAME", help="A group. Repeat for each; by default five broad ones.")
+    ] = None,
+    class_column: Annotated[
+        str | None, Option(metavar="COLUMN", help="Where the ids are, if not in the labels.")
+    ] = None,
+    per_class: PerClass = None,
+    output: Folder = Path("whyood-wordnet"),
+    *,
+    graphs: Graphs,
+    models: Models,
+) -> None:
+    """Tell broad groups of ImageNet's classes apart by their concept graphs."""
+    shared = _shared(output, models, hierarchy) | _given({"ancestors": ancestor})
+    from whyood.evaluation import wordnet
+
+    finish(
+        wordnet(data, hierarchy, class_column=class_column, per_class=per_class, **graphs.settings(), **shared), output
+    )
+
+
+def _shared(output: Path, models: Models, *inputs: Path) -> dict[str, Any]:
+    check_folder(output, [*inputs, *vars(models).values()])
+    return {"resume": output / "steps", **vars(models)}
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    """Without those that the user left out, so that the protocol's defaults hold."""
+    return {key: value for key, value in settings.items() if value}

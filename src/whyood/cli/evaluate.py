@@ -1,0 +1,101 @@
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from whyood.cli.messages import say
+from whyood.cli.options import Detectors, Models, Seed
+from whyood.cli.output import SOME_UNREADABLE, check_outputs
+from whyood.errors import UsageError, some
+
+if TYPE_CHECKING:
+    from whyood.evaluation.outcome import Outcome
+
+Train = Annotated[Path, Option(metavar="SRC", help="Normal images to fit on.")]
+Id = Annotated[Path, Option("--id", metavar="SRC", help="Other normal images, to test on.")]
+Folder = Annotated[Path | None, Option("-o", "--output", metavar="DIR", help="Write the tables and the report there.")]
+Most = Annotated[int | None, Option(min=1, metavar="N", help="Use at most N images of each test set.")]
+
+_SET = "[NAME=]SRC"
+_FILES = ("metrics.csv", "summary.csv", "scores.csv", "errors.csv", "srcc.csv", "curves.csv", "report.html")
+# The rest is in the files.
+_UNPRINTED = ["aupr_in", "aupr_out", "auroc_high", "f1", "balanced_accuracy", "uses_ood"]
+
+
+def evaluate(
+    train: Train,
+    id: Id,
+    ood: Annotated[list[str] | None, Option(metavar=_SET, help="Unusual images. Repeat for several sets.")] = None,
+    more: Annotated[list[str] | None, Argument(metavar="SRC", help="More sets, as in --ood a b c.")] = None,
+    near: Annotated[list[str] | None, Option(metavar=_SET, help="As --ood, for the group `near`.")] = None,
+    far: Annotated[list[str] | None, Option(metavar=_SET, help="As --ood, for the group `far`.")] = None,
+    detector: Detectors = None,
+    output: Folder = None,
+    examples: Annotated[
+        Path | None, Option(metavar="SRC", help="Other unusual images, for a detector that learns from some.")
+    ] = None,
+    drop_shared: Annotated[
+        bool, Option("--drop-shared", help="Leave out test images that another split has, in place of refusing.")
+    ] = False,
+    seed: Seed = 0,
+    *,
+    models: Models,
+) -> None:
+    """Rank detectors by how well they tell your unusual images from your normal ones."""
+    given = {group: texts for group, texts in {"ood": ood, "near": near, "far": far}.items() if texts}
+    if more:  # as in --ood a b c
+        if len(given) != 1:
+            raise UsageError(f"put --ood, --near or --far before {more[0]}")
+        given = {group: [*texts, *more] for group, texts in given.items()}
+    sets = _named(given)
+    sources = [path for group in sets.values() for path in group.values()]
+    check_folder(output, [train, id, examples, *sources, *vars(models).values()])
+    from whyood.evaluation import evaluate
+
+    settings: dict[str, Any] = {"detectors": detector, "examples": examples, "drop_shared": drop_shared, "seed": seed}
+    finish(evaluate(train, id, **sets, **settings, **vars(models)), output)
+
+
+def _named(given: dict[str, list[str]]) -> dict[str, dict[str, Path]]:
+    """Each group's sets by name. What exists is a path, even with an equals sign in it."""
+    from whyood.evaluation.comparison import default_names
+
+    parsed = [
+        (group, *(("", text) if "=" not in text or Path(text).exists() else text.split("=", 1)))
+        for group, texts in given.items()
+        for text in texts
+    ]
+    defaults = iter(default_names([path for _, name, path in parsed if not name]))
+    sets: dict[str, dict[str, Path]] = {group: {} for group in given}
+    for group, name, path in parsed:
+        name = name or next(defaults)
+        if name in sets[group] or not path:
+            raise UsageError(f"give the set {name!r} once, as NAME=SRC")
+        sets[group][name] = Path(path).expanduser()
+    return sets
+
+
+def check_folder(folder: Path | None, inputs: Iterable[Any]) -> None:
+    if folder is not None:
+        check_outputs([folder / name for name in _FILES], inputs)
+
+
+def finish(outcome: "Outcome", folder: Path | None) -> None:
+    """Print the main table, and write the rest."""
+    table = outcome.summary.copy()
+    if "auroc_low" in table:
+        table["auroc_low"] = table.auroc_low.combine(table.auroc_high, "{:.3f}-{:.3f}".format)
+        table = table.drop(columns=_UNPRINTED).rename(columns={"auroc_low": "interval"})
+    print(table.to_string(index=False, float_format="{:.3f}".format, na_rep="-"), flush=True)
+    for note in outcome.notes:
+        say(note, one_line=True)
+    if outcome.failures:
+        say(f"Not counted: {some(f'{path} ({error})' for path, error in outcome.failures)}", one_line=True)
+    if folder is not None:
+        outcome.save(folder)
+        if hasattr(outcome, "report"):
+            outcome.report(folder / "report.html")
+    say("Add -o DIR for every table and a report." if folder is None else f"Saved in {folder}")
+    if outcome.failures:
+        raise Exit(SOME_UNREADABLE)
