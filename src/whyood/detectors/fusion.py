@@ -1,5 +1,6 @@
 """Several kinds of score made into one, so that one which sees nothing can't hide one which does."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -33,6 +34,13 @@ class Fusion:
         for other in (normal.std(0), 1e-3 * np.abs(centre), 1.0):
             spread = np.where(spread > 1e-9 * np.abs(centre) + 1e-30, spread, other)
         return cls(centre, spread)
+
+    @classmethod
+    def weighted(cls, normal: Sequence[np.ndarray], log_weights: Sequence[float]) -> "Fusion":
+        """From each column's own normal scores, of any length. A column's log weight is added to its z."""
+        parts = [cls.fit(np.asarray(column)[:, None]) for column in normal]
+        centre, spread = np.concatenate([p.centre for p in parts]), np.concatenate([p.spread for p in parts])
+        return cls(centre - spread * np.asarray(log_weights), spread)
 
     def standardise(self, scores: np.ndarray) -> np.ndarray:
         """z (N, M): how far above a typical normal image each score is."""

@@ -38,6 +38,7 @@ DETECTORS = {
     "fdbd": "fdbd:FDBD",
     "nci": "nci:NCI",
     "centroid": "centroid:Centroid",
+    "patch": "patch:Patch",
 }
 
 # What papers and other libraries call them.

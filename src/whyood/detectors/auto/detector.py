@@ -1,44 +1,113 @@
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
+from whyood.detectors.auto.quality import QUALITY, Quality
+from whyood.detectors.auto.whole import UNLIKE, Whole
 from whyood.detectors.base import Detector
 from whyood.detectors.fusion import Fusion
-from whyood.detectors.neighbours import sample
-from whyood.models.signals import Need, Signals
+from whyood.detectors.patch import Patch, Region
+from whyood.detectors.patch.tap import PATCHES
+from whyood.models.signals import Need, Signals, Tap
 from whyood.models.store import Store
 
-_REASONS = ("unlike any normal image as a whole", "between the known classes")
+# Log weights beside the whole image's 0. At −3.5, evidence counts only where it is far beyond the normal images'.
+_REGION_IF_WIDE, _REGION_IF_NARROW = -3.5, 1.0
+_QUALITY = -3.5
+_WHOLE, _REGION, _FAULT = range(3)
+_MEMBERS = (Whole, Patch, Quality)
 
 
 @dataclass
 class Auto(Detector):
-    """Distance to the nearest normal images, and the top logit. With `local` false, no inner layer is read."""
+    """The default: the image as a whole, its most unusual region, and its exposure and sharpness.
+
+    Each is standardised on normal images that it was not fitted on, and `Fusion` combines them. Regions weigh more
+    where the normal images all look alike. With `local` false, or on arrays, only features and logits are read.
+    docs/default.md has the method and an ablation.
+    """
 
     local: bool = True
 
     needs = Need.FEATURES
     wants = Need.LOGITS
 
-    def _fit(self, data: Store) -> None:
-        data = sample(data, 10_000, self.context.seed)
-        rest, held = data.split(0.25, self.context.seed)
-        self.logits_ = data.signals.logits is not None and data.signals.logits.shape[1] > 1
-        self.bank_ = normalize(rest.gather("features"))
-        self.fusion_ = Fusion.fit(self._columns((held if len(held) else rest).take(slice(None)))).state()
-        self.bank_ = normalize(data.gather("features"))
+    arrays_ = False
+    logits_ = False
 
-    def _columns(self, signals: Signals) -> np.ndarray:
-        similar = normalize(signals.require("features").double()) @ self.bank_.double().T
-        near = 1 - similar.topk(min(10, len(self.bank_))).values.mean(1)
-        other = -signals.require("logits").amax(1) if self.logits_ else 1 - similar.mean(1)
-        return torch.stack([near, other], 1).numpy()
+    @property
+    def scoring_needs(self) -> Need:
+        return Need.FEATURES | Need.LOGITS if self.logits_ else Need.FEATURES
+
+    @property
+    def taps(self) -> Sequence[Tap]:
+        return (PATCHES, QUALITY) if self.local and not self.arrays_ else ()
+
+    def _read(self, data: Store | Signals | None, arrays: dict[str, Any], needs: Need, *, fitting: bool) -> Store:
+        if fitting:
+            self.arrays_ = data is None
+        return super()._read(data, arrays, needs, fitting=fitting)
+
+    def _fit(self, data: Store) -> None:
+        logits, network = data.signals.logits, self.context.network
+        # A probe was fitted on these very images, so it knows no more than the votes, and is too sure of them.
+        own_head = network is None or self.context.head is network.head
+        self.logits_ = own_head and logits is not None and logits.shape[1] > 1
+        data, context = data if self.logits_ else data.with_columns(logits=None), replace(self.context, head=None)
+
+        whole = Whole(layout=bool(self.taps)).fit(data, context)
+        members: list[Detector] = [whole]
+        normal, weights = [whole.normal_], [0.0]
+        if self.taps:
+            patch = Patch(detail=whole.narrowness_).fit(data, context)
+            # Classes that differ in layout rather than in content are shapes, whose parts vary freely.
+            narrow = 0.0 if whole.classes_ and whole.layout_ else whole.narrowness_
+            members += [patch, Quality().fit(data, context)]
+            normal += [patch.normal_, np.zeros(1)]  # quality is standardised already
+            weights += [_REGION_IF_WIDE + narrow * (_REGION_IF_NARROW - _REGION_IF_WIDE), _QUALITY]
+        self.members_ = [member.state() for member in members]
+        self.fusion_ = Fusion.weighted(normal, weights).state()
+
+    @cached_property
+    def _members(self) -> list[Any]:
+        return [kind(**s["settings"]).load_state(s) for kind, s in zip(_MEMBERS, self.members_, strict=False)]
+
+    def evidence_scores(self, signals: Signals) -> np.ndarray:
+        """(N, 3) or, without inner layers, (N, 1): the scores of the whole image, the region and the quality."""
+        with self._working():
+            return np.column_stack([member._score(signals).numpy() for member in self._members])
 
     def _score(self, signals: Signals) -> Tensor:
-        return torch.from_numpy(Fusion(**self.fusion_).standardise(self._columns(signals)).mean(1))
+        return torch.from_numpy(Fusion(**self.fusion_).combine(self.evidence_scores(signals)))
 
     def reasons(self, signals: Signals) -> list[str]:
-        return [_REASONS[c * self.logits_] for c in Fusion(**self.fusion_).leaders(self._columns(signals))]
+        """The evidence that adds most to the score; then a plain fault of quality, which often explains it."""
+        leaders = Fusion(**self.fusion_).leaders(self.evidence_scores(signals))
+        with self._working():
+            reasons = self._members[_WHOLE].reasons(signals)
+            if not self.taps:
+                return reasons
+            _, patch, quality = self._members
+            if rows := np.flatnonzero(leaders == _REGION).tolist():
+                for row, region in zip(rows, patch.regions(signals[rows]), strict=True):
+                    reasons[row] = UNLIKE if region.widespread else region.reason
+        return [
+            fault if leader == _FAULT else f"{reason}, and {fault}" if plain else reason
+            for leader, reason, fault, plain in zip(
+                leaders, reasons, quality.reasons(signals), quality.plain(signals), strict=True
+            )
+        ]
+
+    def explain(self, signals: Signals) -> Region | None:
+        """The heat map, if a region leads or stands out."""
+        if not self.taps:
+            return None
+        with self._working():
+            region = self._members[_REGION].use(self.context.network).explain(signals)
+        leads = Fusion(**self.fusion_).leaders(self.evidence_scores(signals))[0] == _REGION
+        return replace(region, decisive=bool(leads)) if leads or region.heat.max() > 1 else None

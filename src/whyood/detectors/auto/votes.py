@@ -1,0 +1,45 @@
+"""Kernel ridge regression onto classes. Near normal images one class gets a vote of 1; far from them, none does."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from whyood.detectors.products import product
+
+_BANDWIDTH = 0.4  # of the mean squared distance between normal images, which is 1
+_RIDGE = 0.3
+
+
+def squared_distances(rows: Tensor, bank: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """(N, M) for centred rows. `lengths` are the bank's squared lengths, if known."""
+    lengths = bank.square().sum(1) if lengths is None else lengths
+    return product(-2 * rows, bank, lengths).add_(rows.square().sum(1, keepdim=True)).clamp_min_(0)
+
+
+def kernel(distances: Tensor) -> Tensor:
+    # The floor keeps later products clear of subnormal numbers, which are slow.
+    return (distances / -_BANDWIDTH).clamp_min_(-30).exp_()
+
+
+def fit_votes(distances: Tensor, classes: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+    """Weights (N, K), and the votes (N, K) that each image gets from a fit without its group.
+
+    With P = (kernel + ridge·I)⁻¹ and one-hot Y, the weights are A = P·Y, and leaving out a group g gives it the
+    votes Y_g − P_gg⁻¹·A_g, so one inverse stands for all those fits.
+    """
+    system = kernel(distances)
+    system.diagonal().fill_(1 + _RIDGE)
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(system))
+    votes = one_hot(classes).float()
+    weights = inverse @ votes
+    _, membership, sizes = groups.unique(return_inverse=True, return_counts=True)
+    by_group = membership.argsort(stable=True)
+    for size in sizes.unique().tolist():
+        rows = by_group[sizes[membership[by_group]] == size].view(-1, size)
+        votes[rows] -= torch.linalg.solve(inverse[rows[:, :, None], rows[:, None]], weights[rows])
+    return weights, votes
+
+
+def error(votes: Tensor, classes: Tensor) -> float:
+    """The mean squared distance of votes from the right ones."""
+    return float((votes - one_hot(classes)).square().sum(1).mean())

@@ -1,0 +1,5 @@
+"""Finding one unusual region, from inner feature maps."""
+
+from whyood.detectors.patch.detector import Patch, Region
+
+__all__ = ["Patch", "Region"]
