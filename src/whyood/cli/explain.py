@@ -10,7 +10,7 @@ from whyood.cli.output import check_outputs
 
 def explain(
     monitor: MonitorFile,
-    image: Annotated[Path | None, Argument(metavar="[IMAGE]", help="One image file.")] = None,
+    image: Annotated[str | None, Argument(metavar="[IMAGE]", help="One image file.")] = None,
     output: Annotated[Path | None, Option("-o", "--output", metavar="FILE", help=".html, .png or .json.")] = None,
     detector: OwnDetectors = None,
     *,

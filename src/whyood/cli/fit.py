@@ -25,7 +25,7 @@ def fit(
 
 def recalibrate(
     monitor: MonitorFile,
-    images: Annotated[Path | None, Argument(metavar="[IMAGES]", help="Fresh normal images.")] = None,
+    images: Annotated[str | None, Argument(metavar="[IMAGES]", help="Fresh normal images.")] = None,
     false_alarm: Annotated[float | None, Option(metavar="RATE", help="A new false-alarm rate.")] = None,
     output: Annotated[Path | None, Option("-o", "--output", metavar="FILE", help="Write here, not to MONITOR.")] = None,
     groups: Groups = None,

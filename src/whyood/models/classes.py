@@ -8,7 +8,7 @@ from pathlib import Path
 
 from whyood.errors import WhyoodError, first_line, some
 from whyood.files import StrPath
-from whyood.sheets import below_header, read_lines, read_rows, read_text
+from whyood.sheets import below_header, heading, read_lines, read_rows, read_text
 
 Names = tuple[tuple[str, ...], ...]
 """For each output, all its names, the one to show first."""
@@ -47,12 +47,13 @@ def _from_json(path: Path) -> list[str]:
 
 def _from_text(path: Path, outputs: int) -> list[str]:
     lines = [line for _, line in read_lines(path)]
-    if path.suffix.lower() not in (".csv", ".tsv") and len(lines) == outputs and not _numbered(lines):
+    headed = bool(lines) and heading(lines[0].strip(',;"')) in _NAME_COLUMNS
+    if path.suffix.lower() not in (".csv", ".tsv") and len(lines) == outputs and not (headed or _numbered(lines)):
         return lines
     rows = read_rows(path)
     if len(rows) == 1:
         return rows[0][1]
-    records = below_header(rows, _NAME_COLUMNS, path) if len(rows) != outputs else None
+    records = below_header(rows, _NAME_COLUMNS, path) if headed or len(rows) != outputs else None
     if records:
         column = next(name for name in _NAME_COLUMNS if name in records[0][1])
         names = [record[column] for _, record in records]

@@ -44,7 +44,8 @@ def plot(figure: "Figure", description: str = "") -> Markup:
 def picture_address(image: Image.Image) -> str:
     """A data address: JPEG for a photograph, and PNG for a tiny image or a drawing."""
     encoded = io.BytesIO()
-    kind = "png" if max(image.size) <= 64 or (image.getcolors(2048) and image.getpixel((0, 0)) == (255,) * 3) else "jpeg"
+    drawing = image.getpixel((0, 0)) == (255, 255, 255) and image.getcolors(2048)
+    kind = "png" if drawing or max(image.size) <= 64 else "jpeg"
     image.convert("RGB").save(encoded, kind, quality=85)
     return _address(kind, encoded.getvalue())
 
