@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from whyood.detectors.arrays import require_finite
 from whyood.detectors.products import product
@@ -82,8 +83,9 @@ class Means:
     def update(self, rows: Tensor, labels: Tensor | None = None) -> Self:
         if len(rows):
             classes, places, counts = _groups(rows, labels)
-            if len(classes) == 1:
-                sums = (rows.new_ones(len(rows)) @ rows)[None]
+            if len(classes) == 1:  # runs of rows are summed side by side, at the speed of memory
+                numbers = torch.arange(len(rows))
+                sums = embedding_bag(numbers, rows, numbers[::_BLOCK], mode="sum").sum(0, keepdim=True)
             elif rows.stride(0) == 1:  # laid out column by column
                 sums = rows.new_zeros(rows.shape[1], len(classes)).index_add_(1, places, rows.T).T
             else:
