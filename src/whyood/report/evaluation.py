@@ -72,8 +72,11 @@ def _curves(normal: dict[str, np.ndarray], unusual: dict[str, np.ndarray], colou
 
 
 def _histograms(scores: dict[str, np.ndarray]) -> dict[str, Any]:
-    """An outline for each set, in a box of 100 x 40. The outer hundredths are counted in the end bins."""
+    """An outline for each set, in a box of 100 x 40. Scores too far out to show the rest go in the end bins."""
     low, high = np.quantile(np.concatenate(list(scores.values())), [0.01, 0.99])
+    first, last = np.quantile(scores[NORMAL], [0.01, 0.99])
+    if reach := 4 * (last - first):
+        low, high = max(low, first - reach), min(high, last + reach)
     counts = {name: np.histogram(own.clip(low, high), _BINS, (low, high))[0] / len(own) for name, own in scores.items()}
     top, edges = max(own.max() for own in counts.values()), np.linspace(0, 100, _BINS + 1).repeat(2)
 
