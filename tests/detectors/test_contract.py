@@ -60,6 +60,31 @@ class Fragile(Centroid):
         return 1 - signals.features.double() @ self.direction_ / signals.features.norm(dim=1)
 
 
+@dataclass
+class Greedy(Centroid):
+    def _fit(self, data):
+        data.gather("features").mul_(2)
+        super()._fit(data)
+
+
+@dataclass
+class Moody(Centroid):
+    def _score(self, signals):
+        return super()._score(signals) + torch.is_inference_mode_enabled()
+
+
+@dataclass
+class Forgetful(Centroid):
+    count = 0
+
+    def _fit(self, data):
+        super()._fit(data)
+        self.count = len(data)
+
+    def explain(self, signals):
+        return {"count": torch.tensor(self.count)}
+
+
 @pytest.mark.parametrize(
     ("detector", "fault"),
     [
@@ -68,6 +93,9 @@ class Fragile(Centroid):
         (Drifting(), "scoring twice"),
         (Unseeded(), "second fit"),
         (Unsaved(), "loading changes the scores"),
+        (Greedy(), "fitting changed the signals"),
+        (Moody(), "caller's torch modes"),
+        (Forgetful(), "loading changes an explanation"),
         (Fragile(), "must be finite"),
     ],
     ids=lambda value: getattr(value, "name", ""),

@@ -1,6 +1,8 @@
 """A tiny classifier and images for it, on which any sound method tells normal from unusual."""
 
+import copy
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import torch
@@ -31,6 +33,20 @@ class World:
 
 def make_world(detector: Detector, seed: int = 0) -> World:
     """Normal images have a patch of their class's colour, and unusual ones are a dull grey."""
+    network, *shared = _shared(seed)
+    # Copies, so that a detector that changes its input spoils no other check.
+    parts = [part[torch.arange(len(part))] for part in shared]
+    if Need.OBJECTS in detector.needs | detector.wants:
+        parts = [replace(part, objects=copy.deepcopy(part.objects)) for part in parts]
+    if taps := detector.taps:
+        parts = [replace(part, taps=network.run(part.require("pixels"), taps=taps).taps) for part in parts]
+    train, normal, unusual, examples = parts
+    ood = Store(examples) if detector.uses_ood else None
+    return World(train, normal, unusual, Context(copy.deepcopy(network.head), network, _CLASSES, _VOCABULARY, ood))
+
+
+@cache
+def _shared(seed: int) -> tuple[Network, Signals, Signals, Signals, Signals]:
     random = torch.Generator().manual_seed(seed)
     network = Network(_classifier(random), Preprocess((_SIDE, _SIDE), mean=(0.5,), std=(0.5,)))
     head = network.head
@@ -38,7 +54,7 @@ def make_world(detector: Detector, seed: int = 0) -> World:
 
     def signals(count: int, normal: bool) -> Signals:
         labels = torch.arange(count) % len(_CLASSES)
-        found = network.run(_images(labels if normal else None, count, random), ~Need.NOTHING, detector.taps)
+        found = network.run(_images(labels if normal else None, count, random), ~Need.NOTHING)
         return replace(
             found,
             logits=head(found.require("features")),
@@ -48,9 +64,7 @@ def make_world(detector: Detector, seed: int = 0) -> World:
             paths=[f"image {number}" for number in range(count)],
         )
 
-    ood = Store(signals(80, False)) if detector.uses_ood else None
-    context = Context(head, network, _CLASSES, _VOCABULARY, ood)
-    return World(signals(240, True), signals(40, True), signals(40, False), context)
+    return network, signals(240, True), signals(40, True), signals(40, False), signals(80, False)
 
 
 def _images(labels: Tensor | None, count: int, random: torch.Generator) -> Tensor:
