@@ -1,65 +1,72 @@
-"""Images in Parquet, in the Hugging Face convention: a struct of `bytes` and `path`, and a `label`."""
+"""Images in Parquet or Arrow files, in the Hugging Face convention: a struct of `bytes` and `path`, and a `label`."""
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from whyood.errors import WhyoodError, first_line, some
-from whyood.images.sample import Sample, Source
+from whyood.errors import WhyoodError, some
+from whyood.images.columns import IMAGES, PATHS, Columns, named
+from whyood.images.places import Place, reaching
+from whyood.images.sample import Sample, Source, until_damaged
+
+SUFFIXES = (".parquet", ".arrow")
 
 
-def open_parquet(path: Path, groups: str | None = None) -> Source:
-    """Stream the rows of `path`. `groups` names a column."""
-    try:
-        schema, total = pq.read_schema(path), pq.read_metadata(path).num_rows
-    except (pa.ArrowException, OSError) as error:
-        raise WhyoodError(f"can't read {path} as Parquet: {first_line(error)}") from error
-    image = _image_column(schema, path)
-    label = next((name for name in schema.names if name.lower() in ("label", "labels", "fine_label")), None)
-    if groups and groups not in schema.names:
-        raise WhyoodError(f"{path} has no column {groups!r}; it has {some(schema.names, 8)}")
-    names = _class_names(schema, label)
+def open_parquet(file: Place, groups: str | None = None) -> Source:
+    """Stream the rows of `file`. `groups` names a column."""
+    with reaching(file):
+        schema, total = _describe(file)
+        paths = [f.name for f in schema if pa.types.is_string(f.type) or pa.types.is_large_string(f.type)]
+        image = _image_column(schema) or named(paths, PATHS + IMAGES)
+        if image is None:
+            raise WhyoodError(f"{file} needs one column 'image' of encoded images; it has {some(schema.names, 8)}")
+        columns = Columns.of(schema.names, file, groups, image)
+        classes = _class_names(schema, columns.label)
 
     def samples() -> Iterator[Sample]:
-        for number, row in enumerate(_rows(path, [name for name in {image, label, groups} if name])):
-            cell = row[image] if isinstance(row[image], dict) else {"bytes": row[image]}
-            data, name = cell.get("bytes"), cell.get("path")
-            value, group = row.get(label), row.get(groups)
-            yield Sample(
-                name or f"{path}[{number}]",
-                path.parent / name if data is None and name else data,
-                None if value is None or (names and value == -1) else str(names.get(value, value)),
-                None if group is None else str(group),
-            )
+        with file.open("rb") as stream:
+            rows = (row for batch in _batches(file, stream, columns.names) for row in batch.to_pylist())
+            for number, row in enumerate(rows):
+                yield columns.sample(row, f"{file}[{number}]", file.parent, classes)
 
-    return Source(str(path), samples, total)
+    return Source(str(file), lambda: until_damaged(samples(), file), total)
 
 
-def _rows(path: Path, columns: list[str]) -> Iterator[dict[str | None, Any]]:
+def holds_images(file: Place) -> bool:
+    """Whether a file is a shard of images, and not some other table. One that is damaged may be."""
     try:
-        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as table:
-            for batch in table.iter_batches(batch_size=32, columns=columns):
-                yield from batch.to_pylist()
-    except (pa.ArrowException, OSError) as error:
-        raise WhyoodError(f"{path} is damaged: {first_line(error)}") from error
+        with reaching(file):
+            return _image_column(_describe(file)[0]) is not None
+    except WhyoodError:
+        return True
 
 
-def _image_column(schema: pa.Schema, path: Path) -> str:
+def _describe(file: Place) -> tuple[pa.Schema, int | None]:
+    with file.open("rb") as stream:
+        if file.suffix.lower() == ".arrow":
+            return pa.ipc.open_stream(stream).schema, None
+        table = pq.ParquetFile(stream)
+        return table.schema_arrow, table.metadata.num_rows
+
+
+def _batches(file: Place, stream: BinaryIO, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    if file.suffix.lower() == ".arrow":
+        return (batch.select(columns) for batch in pa.ipc.open_stream(stream))
+    table = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+    return table.iter_batches(batch_size=32, columns=columns, use_threads=False)
+
+
+def _image_column(schema: pa.Schema) -> str | None:
     structs = [f.name for f in schema if pa.types.is_struct(f.type) and f.type.get_field_index("bytes") >= 0]
     binary = [f.name for f in schema if pa.types.is_binary(f.type) or pa.types.is_large_binary(f.type)]
-    named = [name for name in structs + binary if name.lower() in ("image", "img")]
-    candidates = named or structs
-    if len(candidates) != 1:
-        raise WhyoodError(f"{path} needs one column 'image' of encoded images; it has {some(schema.names, 8)}")
-    return candidates[0]
+    return named(structs + binary, IMAGES) or (structs[0] if len(structs) == 1 else None)
 
 
-def _class_names(schema: pa.Schema, label: str | None) -> dict[Any, str]:
+def _class_names(schema: pa.Schema, label: str | None) -> list[str]:
     """The datasets library stores labels as numbers, and their names in the schema."""
     described = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
-    feature = described.get("info", {}).get("features", {}).get(label, {})
-    return dict(enumerate(feature.get("names", [])))
+    feature = described.get("info", {}).get("features", {}).get(label)
+    return feature.get("names", []) if isinstance(feature, dict) else []

@@ -6,6 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
+from whyood.errors import ImageError, WhyoodError
+from whyood.images.places import cause
+
 
 @dataclass(frozen=True)
 class Preprocessed:
@@ -16,7 +19,7 @@ class Preprocessed:
 
 @dataclass
 class Sample:
-    """`data` is a Path, encoded bytes, a PIL image, an array or a `Preprocessed` tensor."""
+    """`data` is a file's `Place`, encoded bytes, a PIL image, an array, a `Preprocessed` tensor, or an ImageError."""
 
     path: str
     data: Any
@@ -27,10 +30,11 @@ class Sample:
         # File names need not be valid UTF-8, but tables and pages must be.
         self.path = _printable(self.path)
         self.label = self.label and _printable(self.label)
+        self.group = self.group and _printable(self.group)
 
 
 def _printable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 @dataclass
@@ -51,3 +55,17 @@ class Source:
     @classmethod
     def of(cls, name: str, samples: list[Sample]) -> "Source":
         return cls(name, lambda: samples, len(samples))
+
+
+def until_damaged(samples: Iterator[Sample], file: object) -> Iterator[Sample]:
+    """The samples of one container file. Where it breaks off, one error row stands for the rest."""
+    count = 0
+    try:
+        for sample in samples:
+            yield sample
+            count += 1
+    except WhyoodError:
+        raise
+    except Exception as error:  # from the file system, or the library that reads the format
+        lost = f"unreadable after {count:,} of its images" if count else "unreadable"
+        yield Sample(str(file), ImageError(f"{lost}: {cause(error)}"))

@@ -1,31 +1,24 @@
 """Telling what kind of source a user has given."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 
-from whyood.errors import UsageError, WhyoodError
-from whyood.images.decode import SUFFIXES
-from whyood.images.folder import open_folder
-from whyood.images.lmdb import is_lmdb, open_lmdb
+from whyood.errors import UsageError
+from whyood.images.columns import as_text
 from whyood.images.memory import open_memory
-from whyood.images.npz import open_npz
-from whyood.images.parquet import open_parquet
+from whyood.images.paths import open_paths
 from whyood.images.sample import Preprocessed, Sample, Source
 
 Images: TypeAlias = Any
-"""A folder, file, PIL image, array, Dataset or DataLoader, or a list of them. See docs/images.md."""
+"""A folder, file, URL, PIL image, array, Dataset or DataLoader, or a list of them. See docs/images.md."""
 
 Column: TypeAlias = str | Sequence[Any] | np.ndarray | torch.Tensor
 """A word that says where labels or groups are found, or one value for each image."""
-
-_CONTAINERS: dict[str, Callable[[Path, str | None], Source]] = {".parquet": open_parquet, ".npz": open_npz}
 
 
 def open_source(
@@ -33,9 +26,9 @@ def open_source(
 ) -> Source:
     """Open `images` without decoding any.
 
-    `labels` is "auto" for the source's own, "none", or a list. `groups` is "folder", a column's name, or a list.
-    `preprocessed` says what float arrays hold: model inputs if true, values from 0 to 1 if false. While it is
-    None they are refused.
+    `labels` is "auto" for the source's own, "none", or a list. `groups` is "folder", a column's name, "none",
+    or a list. `preprocessed` says what float arrays hold: model inputs if true, values from 0 to 1 if false.
+    While it is None they are refused.
     """
     if isinstance(labels, str) and labels.lower() not in ("auto", "none"):
         raise UsageError(f"labels must be auto or none, not {labels!r}")
@@ -47,13 +40,11 @@ def open_source(
     if isinstance(images, Source):
         source = images
     elif isinstance(images, str | os.PathLike):
-        source = _open_paths([images], groups)
+        source = open_paths([images], groups)
     elif isinstance(images, list | tuple) and images and all(isinstance(i, str | os.PathLike) for i in images):
-        source = _open_paths(images, groups)
-    elif groups:
-        raise UsageError("images in memory have no folders or columns: give groups as a list")
+        source = open_paths(images, groups)
     else:
-        source = open_memory(images)
+        source = open_memory(images, groups)
 
     def samples() -> Iterator[Sample]:
         for sample in source:
@@ -65,7 +56,7 @@ def open_source(
 
 def _with_values(source: Source, name: str, column: Any) -> Source:
     """Set each sample's label or group from `column`, or clear it with None."""
-    values = None if column is None else [str(value) for value in getattr(column, "tolist", lambda: column)()]
+    values = None if column is None else [as_text(value) for value in getattr(column, "tolist", lambda: column)()]
 
     def mismatch() -> UsageError:
         return UsageError(f"there are {len(values or ()):,} {name}s, and {source.name} has another number of images")
@@ -82,32 +73,6 @@ def _with_values(source: Source, name: str, column: Any) -> Source:
     if values is not None and source.total not in (None, len(values)):
         raise mismatch()
     return replace(source, samples=samples)
-
-
-def _open_paths(names: Sequence[str | os.PathLike[str]], groups: str | None) -> Source:
-    parts = [_open_path(Path(name), groups, alone=len(names) == 1) for name in names]
-    return Source(
-        parts[0].name + (f" and {len(parts) - 1} more" if len(parts) > 1 else ""),
-        lambda: chain.from_iterable(parts),
-        sum(part.total or 0 for part in parts),
-        [name for part in parts for name in part.skipped],
-    )
-
-
-def _open_path(path: Path, groups: str | None, *, alone: bool) -> Source:
-    suffix = path.suffix.lower()
-    if is_lmdb(path):
-        return open_lmdb(path, groups)
-    if path.is_dir():
-        return open_folder(path, groups)
-    # One of many image files that has gone missing gets an error row; anything else is a slip of the hand.
-    if not path.exists() and (alone or suffix not in SUFFIXES):
-        raise WhyoodError(f"there is no file or folder {path}")
-    if suffix in _CONTAINERS:
-        return _CONTAINERS[suffix](path, groups)
-    if groups not in (None, "folder"):
-        raise WhyoodError(f"{path} has no column {groups!r}: use --groups folder")
-    return Source.of(str(path), [Sample(str(path), path, None, str(path.parent) if groups else None)])
 
 
 def _settle(array: np.ndarray | torch.Tensor, preprocessed: bool | None) -> np.ndarray | Preprocessed:
@@ -128,4 +93,4 @@ def _settle(array: np.ndarray | torch.Tensor, preprocessed: bool | None) -> np.n
             f"with preprocessed=False float images must run from 0 to 1, but one runs from "
             f"{array.min():.3g} to {array.max():.3g}"
         )
-    return array.clip(0, 1)
+    return np.rint(array.clip(0, 1) * np.float32(255)).astype(np.uint8) if np.isfinite(array).all() else array.copy()

@@ -1,0 +1,65 @@
+"""Which image formats are read, and telling a file's format from its content."""
+
+import struct
+import warnings
+from pathlib import Path
+from typing import BinaryIO
+
+import pi_heif
+from PIL import Image, ImageFile
+
+from whyood.errors import ImageError, first_line
+
+pi_heif.register_heif_opener()
+# We state our own limit.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
+
+# Pillow knows more, but EPS, for one, would be handed to an outside program.
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM")
+SUFFIXES = frozenset(suffix for suffix, kind in Image.registered_extensions().items() if kind in FORMATS)
+
+# These open as JPEG or TIFF, but give a preview: cameras' raw files, their thumbnails, and video.
+_LOOKALIKES = frozenset(
+    {".3fr", ".arw", ".cr2", ".dng", ".erf", ".iiq", ".nef", ".nrw", ".pef", ".sr2", ".srw", ".thm", ".mjpeg", ".mjpg"}
+)
+_IMPOSTORS = {
+    b"version https://git-lfs": "a Git LFS pointer, not an image: run git lfs pull",
+    b"<!doctype html": "a web page, not an image",
+    b"<html": "a web page, not an image",
+    b"%pdf": "a PDF, not an image",
+}
+
+
+def open_image(stream: BinaryIO) -> ImageFile.ImageFile:
+    """Read an image's header. Unlike `Image.open`, this says why it can't, and leaves limits to the caller."""
+    start, faults = stream.read(32), []
+    for kind in FORMATS:
+        opener, accepts = Image.OPEN.get(kind, (None, None))
+        if opener and accepts and accepts(start[:16]) is True:
+            try:
+                stream.seek(0)
+                return opener(stream, "")
+            except (SyntaxError, IndexError, TypeError, struct.error) as error:
+                faults.append(f"damaged {kind}, or a kind of {kind} that can't be read: {first_line(error)}")
+    faults += [fault for mark, fault in _IMPOSTORS.items() if start.lstrip().lower().startswith(mark)]
+    raise ImageError(faults[0] if faults else "not an image in a format that can be read" if start else "empty file")
+
+
+def has_image_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def is_lookalike(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in _LOOKALIKES
+
+
+def holds_image(path: Path) -> bool:
+    """Whether a file that isn't named as an image is one."""
+    try:
+        if is_lookalike(path.name) or not path.is_file():
+            return False
+        with path.open("rb") as stream:
+            open_image(stream)
+    except Exception:  # Pillow's plugins raise many types
+        return False
+    return True

@@ -1,0 +1,149 @@
+"""Where a file is: on this machine, as a Path, or behind a URL that fsspec opens, as a `Remote`."""
+
+import glob
+import os
+import posixpath
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO, TypeAlias
+
+from whyood.errors import ImageError, WhyoodError, first_line
+
+MAX_FILE_BYTES = 1_000_000_000
+MOST_IN_RANGE = 1_000_000
+
+_URL = re.compile(r"([a-z][\w+.-]+::)*[a-z][\w+.-]+://", re.IGNORECASE)
+_SECRET = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*@|(?<=[?&])[\w-]*(sig|token|key|cred|secret|pass|auth)[^&\s]*", re.I)
+_RANGE = re.compile(r"\{(\d{1,12})\.\.(\d{1,12})\}")
+
+
+class Remote:
+    """`path` on an fsspec file system. It is shown as `prefix` and `path`, without any password or token."""
+
+    def __init__(self, system: Any, path: str, prefix: str = "") -> None:
+        self.system, self.path, self.prefix = system, path, prefix
+
+    def __repr__(self) -> str:
+        return _SECRET.sub("", self.prefix + self.path if self.prefix else self.system.unstrip_protocol(self.path))
+
+    def at(self, path: str) -> "Remote":
+        return Remote(self.system, path, self.prefix)
+
+    def __truediv__(self, name: str) -> "Remote":
+        return self.at(posixpath.join(self.path, name))
+
+    @property
+    def parent(self) -> "Remote":
+        return self.at(posixpath.dirname(self._plain))
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self._plain)
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.name).suffix
+
+    @property
+    def _plain(self) -> str:
+        return self.path.partition("?")[0] if "://" in self.path else self.path
+
+    def open(self, mode: str) -> BinaryIO:
+        return self.system.open(self.path, mode)
+
+    def exists(self) -> bool:
+        with reaching(self):
+            return self.system.exists(self.path)
+
+    def is_dir(self) -> bool:
+        with reaching(self):
+            return self.system.isdir(self.path)
+
+    def files(self) -> list[str]:
+        """The paths of the files below this folder, relative to it."""
+        start = self.path.rstrip("/") + "/" if self.path else ""
+        with reaching(self):
+            return [path.removeprefix(start) for path in self.system.find(self.path) if path.startswith(start)]
+
+
+Place: TypeAlias = Path | Remote
+
+
+def locate(name: str | os.PathLike[str]) -> Place:
+    if not is_url(name):
+        return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on a file whose name starts with ~)
+    import fsspec
+    from fsspec.implementations.local import LocalFileSystem
+
+    with reaching(name):
+        system, path = fsspec.url_to_fs(name)
+    return Path(path) if isinstance(system, LocalFileSystem) else Remote(system, path)
+
+
+def is_url(name: object) -> bool:
+    return isinstance(name, str) and bool(_URL.match(name))
+
+
+def expand(name: str | os.PathLike[str]) -> list[Place]:
+    """The places that a name with `*` or a range such as `{000..012}` stands for, unless a file has that name."""
+    place, text = locate(name), os.fspath(name)
+    if not ("*" in text or _RANGE.search(text)) or (isinstance(place, Path) and os.path.lexists(place)):
+        return [place]
+    if found := _RANGE.search(text):
+        numbers = range(int(found[1]), int(found[2]) + 1)
+        if not 0 < len(numbers) <= MOST_IN_RANGE:
+            raise WhyoodError(f"the range {found[0]} must hold from 1 to {MOST_IN_RANGE:,} numbers")
+        return [locate(f"{text[: found.start()]}{n:0{len(found[1])}}{text[found.end() :]}") for n in numbers]
+    if isinstance(place, Path):
+        matches: list[Place] = [Path(path) for path in sorted(glob.glob(str(place), recursive=True))]  # noqa: PTH207
+    else:
+        with reaching(place):
+            matches = [place.at(path) for path in sorted(place.system.glob(place.path))]
+    if not matches:
+        raise WhyoodError(f"nothing matches {place}")
+    return matches
+
+
+def read_bytes(place: Place) -> bytes:
+    """A whole file, or an ImageError with the cause."""
+    try:
+        if isinstance(place, Path):
+            status = place.stat()
+            if not stat.S_ISREG(status.st_mode):
+                raise ImageError("not a regular file")
+            check_size(status.st_size)
+            return place.read_bytes()
+        with place.open("rb") as stream:
+            check_size(getattr(stream, "size", None) or 0)
+            content = bytearray()
+            while chunk := stream.read(1 << 24):  # a server need not state the size
+                content += chunk
+                check_size(len(content))
+            return bytes(content)
+    except Exception as error:  # each file system has errors of its own
+        raise ImageError(cause(error)) from error
+
+
+def check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise ImageError(f"{size / 1e6:,.0f} MB is over the limit of {MAX_FILE_BYTES / 1e6:,.0f} MB for one image")
+
+
+@contextmanager
+def reaching(place: object) -> Iterator[None]:
+    """Turn the errors of a file system, or of the library that reads a format, into one line about `place`."""
+    try:
+        yield
+    except WhyoodError:
+        raise
+    except Exception as error:
+        raise WhyoodError(_SECRET.sub("", f"can't read {place}: {cause(error)}")) from error
+
+
+def cause(error: BaseException) -> str:
+    if isinstance(error, FileNotFoundError):  # which fsspec also raises for a server that refuses or is down
+        return cause(error.__cause__) if error.__cause__ else "No such file or directory"
+    return _SECRET.sub("", getattr(error, "strerror", None) or first_line(error))
