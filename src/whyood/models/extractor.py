@@ -83,7 +83,7 @@ class Extractor:
         job = _Job(self.backbone, self.finder if Need.OBJECTS in request.needs else None, request)
         if self.cache and not request.changes and (source.total is None or source.total >= _CACHE_FROM):
             job.use_cache()
-        size = max(_BATCH, self.backbone.network.batch_size if self.backbone else 0)
+        size = max(_BATCH, self.backbone.network.appetite if self.backbone else 0)
         try:
             with progress.task(f"Reading {source.name}", source.total) as advance:
                 for batch in stream(source, job.prepare, size):

@@ -2,29 +2,36 @@
 
 import logging
 import math
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from whyood.errors import UnsuitedError, WhyoodError, first_line, some
+from whyood.models import kernels
 from whyood.models.head import Head
+from whyood.models.lanes import lane_count, side_by_side, uploaded
 from whyood.models.layers import Site, as_map, find_layers, first_tensor, watching
 from whyood.models.preprocess import Preprocess
-from whyood.models.runtime import synthetic_images
+from whyood.models.runtime import name_of, synthetic_images
 from whyood.models.signals import Need, Signals, Tap
-from whyood.models.speedup import faster_copy
+from whyood.models.speedup import Hooked, Runner, faster_copy
+from whyood.models.tape import Tape, record
 
 log = logging.getLogger(__name__)
+
+R = TypeVar("R", bound=Runner)
 
 # The relative error in features that a precision may have. Other weights give errors near 1.
 TOLERANCE = {torch.float32: 5e-3, torch.float16: 0.05, torch.bfloat16: 0.1}
 _PIXELS = Site("pixels", -1)
+_MOST_IN_A_LANE = 16
+
+_Outputs = tuple[Tensor, Any, dict[str, list[Any]]]
+"""Features, the map or None, and each tap's layers."""
 
 
 class Network:
@@ -47,10 +54,16 @@ class Network:
         self.preprocess, self.device, self.dtype = preprocess, torch.device(device), dtype
         self.module = module.eval().requires_grad_(False).to(self.device, torch.float32)
         self.synthetic = torch.stack([preprocess(image) for image in synthetic_images()])
-        # Hooks belong to the module, so two threads must not run it at once.
-        self._lock = threading.Lock()
+        seen: dict[str, Any] = {}
+
+        def see(site: Site, _: nn.Module, arguments: Any, output: Any) -> None:
+            seen[site.name] = first_tensor(arguments if site.name else output)
+
+        ends = ["", *(name for name, part in module.named_modules() if isinstance(part, nn.Linear | nn.Conv2d))]
         try:
-            self.layers = find_layers(module, self.inputs(self.synthetic), head_layer, map_layer, headless=headless)
+            with watching(module, ends, see):
+                inputs = self.inputs(self.synthetic)
+                self.layers = find_layers(module, inputs, head_layer, map_layer, headless=headless)
         except WhyoodError:
             raise
         except Exception as error:  # whatever the model's own code raises
@@ -59,6 +72,11 @@ class Network:
                 f"preprocessing ({first_line(error)})"
             ) from error
         self.head = Head.of(module.get_submodule(self.layers.head)) if self.layers.head else None
+        self._expected = seen[self.layers.head or ""].flatten(1)
+        self._plain = Hooked(self.module, self.layers.head)
+        self._usual = frozenset(filter(None, (*self.layers.stages, self.layers.map)))
+        self._tapes: dict[tuple[int, frozenset[Site], torch.dtype], Tape | None] = {}
+        self._copies: dict[torch.dtype, Hooked | None] = {}
 
     @property
     def stages(self) -> list[str]:
@@ -71,6 +89,11 @@ class Network:
         height, width = self.preprocess.size
         return max(1, min(256, (8 if self.device.type == "cpu" else 64) * 224 * 224 // (height * width)))
 
+    @property
+    def appetite(self) -> int:
+        """Images to give `run` at once, so that every core has several turns, or a GPU's copies overlap its work."""
+        return 4 * (lane_count() * self._lane_size if kernels.available(self.device) else self.batch_size)
+
     @cached_property
     def fingerprint(self) -> Tensor:
         """The features of fixed synthetic images, by which a saved monitor knows its model."""
@@ -82,11 +105,7 @@ class Network:
 
     def run(self, pixels: Tensor, needs: Need = Need.FEATURES, taps: Sequence[Tap] = ()) -> Signals:
         """Features, and the maps, pixels and taps asked for. Logits are left to whichever head is chosen."""
-        parts = []
-        with torch.no_grad():
-            for chunk in pixels.split(self.batch_size):
-                features, maps, tapped = self._forward(self._fast, self.inputs(chunk), Need.MAPS in needs, taps)
-                parts.append((features, maps, tapped))
+        parts = self._chunks(pixels, Need.MAPS in needs, taps)
         return Signals(
             features=torch.cat([part[0] for part in parts]).cpu(),
             maps=torch.cat([part[1] for part in parts]).cpu() if Need.MAPS in needs else None,
@@ -99,11 +118,12 @@ class Network:
 
     def features(self, inputs: Tensor) -> Tensor:
         """Pooled features of normalised inputs, in float32 throughout, with gradients if these are on."""
-        return self._forward(self._exact, inputs, False, ())[0]
+        return self._forward(self._copy(torch.float32) or self._plain, torch.float32, inputs)[0]
 
     def maps(self, inputs: Tensor) -> Tensor:
         """The last feature map of normalised inputs, as `run` computes it, with gradients if these are on."""
-        return self._forward(self._fast, inputs, True, ())[1].float()
+        self._settle()
+        return self._forward(self._copy(self.dtype) or self._plain, self.dtype, inputs, True)[1].float()
 
     def check(self, needs: Need, taps: Sequence[Tap]) -> None:
         """Raise UnsuitedError if this model can't give what a detector asks for."""
@@ -131,46 +151,88 @@ class Network:
             raise UnsuitedError("needs inner feature maps, and the model has none")
         return sites
 
-    @cached_property
-    def _fast(self) -> tuple[nn.Module, torch.dtype]:
-        """The model in the precision asked for, or in float32 if that is too coarse for it."""
-        if self.dtype != torch.float32 and (fast := self._faster(self.dtype)):
-            return fast, self.dtype
-        self.dtype = torch.float32
-        return self._exact
+    @property
+    def _lane_size(self) -> int:
+        """Images that one core takes at once: a single one, unless they are small."""
+        return max(1, min(_MOST_IN_A_LANE, 224 * 224 // math.prod(self.preprocess.size)))
 
-    @cached_property
-    def _exact(self) -> tuple[nn.Module, torch.dtype]:
-        return self._faster(torch.float32) or self.module, torch.float32
+    def _settle(self) -> None:
+        """Go back to float32 if the precision asked for is too coarse for this model."""
+        if self.dtype != torch.float32 and not (self._tape(1, self._usual) or self._copy(self.dtype)):
+            log.info("The model runs in float32, since %s doesn't give its features.", name_of(self.dtype))
+            self.dtype = torch.float32
 
-    def _faster(self, dtype: torch.dtype) -> nn.Module | None:
-        """A faster copy, if it gives the model's features."""
+    def _chunks(self, pixels: Tensor, want_map: bool, taps: Sequence[Tap]) -> list[_Outputs]:
+        """Run by the fastest form that gives the model's outputs: a fused tape, a faster copy, or the model."""
+        self._settle()
+
+        def forward(job: tuple[Any, Tensor]) -> _Outputs:
+            with torch.no_grad():
+                return self._forward(job[0], self.dtype, self.inputs(job[1]), want_map, taps)
+
+        sites = self._usual.union(*map(self.sites, taps)) - {_PIXELS}
+        whole = len(pixels) - len(pixels) % self._lane_size
+        chunks = [*pixels[:whole].split(self._lane_size), *pixels[whole:].split(1)]
+        jobs = [(self._tape(len(chunk), sites), chunk) for chunk in chunks if len(chunk)]
+        if jobs and all(tape for tape, _ in jobs):
+            return side_by_side(forward, jobs)
+        runner = self._copy(self.dtype) or self._plain
+        return [forward((runner, chunk)) for chunk in uploaded(pixels.split(self.batch_size), self.device)]
+
+    def _tape(self, size: int, sites: frozenset[Site]) -> Tape | None:
+        """For `size` images at once. It is recorded on one synthetic image and checked on the other."""
+        key = (size, sites, self.dtype)
+        if key not in self._tapes:
+
+            def make() -> Tape:
+                tape = record(self.module, self.inputs(self.synthetic[[0] * size]), sites, self.layers.head)
+                return kernels.fused(tape, self.dtype)
+
+            rows = [(row + 1) % 2 for row in range(size)]
+            self._tapes[key] = self._checked(make, self.dtype, rows) if kernels.available(self.device) else None
+        return self._tapes[key]
+
+    def _copy(self, dtype: torch.dtype) -> Hooked | None:
+        """For any number of images, any device, and gradients."""
+
+        def make() -> Hooked:
+            return Hooked(faster_copy(self.module, self.inputs(self.synthetic[:1]), dtype), self.layers.head)
+
+        if dtype not in self._copies:
+            self._copies[dtype] = self._checked(make, dtype, [0, 1])
+        return self._copies[dtype]
+
+    def _checked(self, make: Callable[[], R], dtype: torch.dtype, rows: list[int]) -> R | None:
+        """What `make` makes, if it gives the model's features for those synthetic images."""
         try:
-            with torch.inference_mode(False), torch.no_grad():
-                inputs = self.inputs(self.synthetic)
-                fast = faster_copy(self.module, inputs, dtype)
-                runners = (fast, dtype), (self.module, torch.float32)
-                error = relative_error(*(self._forward(runner, inputs, False, ())[0] for runner in runners))
+            with self._plain.lock, torch.inference_mode(False), torch.no_grad(), self._autocast(torch.float32):
+                runner = make()
+                found = self._forward(runner, dtype, self.inputs(self.synthetic[rows]))[0]
+            error = relative_error(found, self._expected[rows])
             if error <= TOLERANCE[dtype]:
-                return fast
+                return runner
             cause = f"its features move by {error:.1%}"
         except Exception as failure:  # whatever the model's own code raises
             cause = first_line(failure)
-        log.info("The model's fast %s form is not used: %s.", str(dtype).removeprefix("torch."), cause)
+        log.debug("A fast %s form of the model is not used: %s.", name_of(dtype), cause)
         return None
 
+    def _autocast(self, dtype: torch.dtype) -> torch.autocast:
+        """Also turns off any that the caller has on."""
+        lower = dtype != torch.float32
+        return torch.autocast(self.device.type, dtype if lower else None, enabled=lower)
+
     def _forward(
-        self, runner: tuple[nn.Module, torch.dtype], inputs: Tensor, want_map: bool, taps: Sequence[Tap]
-    ) -> tuple[Tensor, Any, dict[str, list[Any]]]:
-        module, dtype = runner
-        seen: dict[str, Any] = {}
+        self, runner: Runner, dtype: torch.dtype, inputs: Tensor, want_map: bool = False, taps: Sequence[Tap] = ()
+    ) -> _Outputs:
+        maps: list[Tensor] = []
         tapped: dict[str, list[Any]] = {}
         readers: dict[Site, list[Callable[[Tensor], None]]] = defaultdict(list)
         if want_map:
             self.check(Need.MAPS, ())
             assert self.layers.map is not None
             # Cloned: the next layer may work in place.
-            readers[self.layers.map].append(lambda found: seen.update(map=found.to(dtype, copy=True)))
+            readers[self.layers.map].append(lambda found: maps.append(found.to(dtype, copy=True)))
         for tap in taps:
             sites = self.sites(tap)
             tapped[tap.key] = [None] * len(sites)
@@ -180,23 +242,19 @@ class Network:
         for read in readers.pop(_PIXELS, ()):
             read(self.preprocess.denormalise(inputs))
 
-        def see(site: Site, _: nn.Module, arguments: Any, output: Any) -> None:
-            if site.name == self.layers.head:
-                seen["features"] = arguments[0]
-            for read in readers.get(site, ()):
-                found = as_map(first_tensor(output), inputs)
-                assert found is not None
+        def show(site: Site, output: Tensor) -> None:
+            found = as_map(output, inputs)
+            assert found is not None
+            for read in readers[site]:
                 read(found)
 
-        names = [site.name for site in readers] + ([self.layers.head] if self.layers.head else [])
-        precision = nullcontext() if dtype == torch.float32 else torch.autocast(self.device.type, dtype)
-        with self._lock, precision, watching(module, names, see):
-            output = first_tensor(module(inputs))
-        return seen.get("features", output).flatten(1).float(), seen.get("map"), tapped
+        with self._autocast(dtype):
+            features = runner(inputs, {site: partial(show, site) for site in readers})
+        return features.reshape(len(inputs), -1).float(), maps[0] if maps else None, tapped
 
     def _reducer(self, tap: Tap, results: list[Any], position: int) -> Callable[[Tensor], None]:
         def read(found: Tensor) -> None:
-            with torch.autocast(self.device.type, enabled=False):
+            with self._autocast(torch.float32):
                 results[position] = tap.reduce(found.float()).clone()
 
         return read

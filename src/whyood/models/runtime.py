@@ -24,16 +24,20 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
 
 
 def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """With "auto": bfloat16 where the hardware computes in it, else float32."""
+    """With "auto": a half precision where the hardware computes in one, else float32."""
     if precision in PRECISIONS:
         return PRECISIONS[precision]
     if precision != "auto":
         raise UsageError(f"precision must be auto, {', '.join(PRECISIONS)}, not {precision!r}")
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        generation, _ = torch.cuda.get_device_capability(device)  # tensor cores came with 7, and bfloat16 with 8
+        return torch.bfloat16 if generation >= 8 else torch.float16 if generation == 7 else torch.float32
+    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
     return torch.bfloat16 if native else torch.float32
+
+
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def weights_digest(module: nn.Module) -> str:

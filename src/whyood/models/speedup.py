@@ -1,12 +1,39 @@
-"""A faster copy of a model, with the same module names, for inference only."""
+"""Running a model through its own code, and a faster copy of it that still gives gradients and runs on any device."""
 
 import copy
+import threading
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from whyood.models.layers import Site, watching
+from whyood.models.layers import Site, first_tensor, watching
+from whyood.models.tape import Readers
+
+Runner = Callable[[Tensor, Readers], Tensor]
+"""Gives the features of normalised inputs."""
+
+
+class Hooked:
+    """A `Runner` that watches the module. Hooks belong to the module, so only one thread runs it at a time."""
+
+    def __init__(self, module: nn.Module, head: str | None) -> None:
+        self.module, self.head, self.lock = module, head, threading.RLock()
+
+    def __call__(self, inputs: Tensor, readers: Readers) -> Tensor:
+        features = []
+
+        def see(site: Site, _: nn.Module, arguments: Any, output: Any) -> None:
+            if site.name == self.head:
+                features.append(arguments[0])
+            if site in readers and (found := first_tensor(output)) is not None:
+                readers[site](found)
+
+        with self.lock, watching(self.module, [site.name for site in readers] + [self.head or ""], see):
+            output = first_tensor(self.module(inputs))
+        return features[-1] if self.head else output  # type: ignore[return-value]
 
 
 def faster_copy(model: nn.Module, inputs: Tensor, dtype: torch.dtype) -> nn.Module:

@@ -1,0 +1,90 @@
+"""DINOv2 (Oquab et al., 2024), the default backbone, read from its published weights.
+
+Importing transformers' own takes longer than scoring a hundred images. Modules are named as in the checkpoint.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn.functional import gelu, interpolate, scaled_dot_product_attention
+
+_PLAIN = {"architectures": ["Dinov2Model"], "hidden_act": "gelu"}
+
+
+def load_dinov2(folder: Path, config: dict[str, Any]) -> nn.Module | None:
+    """The model in `folder`, which gives its class token; or None if that is not a plain DINOv2 as published."""
+    file = folder / "model.safetensors"
+    if any(config.get(key) != value for key, value in _PLAIN.items()) or not file.is_file():
+        return None
+    weights = {name: tensor.float() for name, tensor in load_file(file).items()}
+    if config["num_hidden_layers"] > len(weights):
+        return None
+    with torch.device("meta"):
+        model = _Dinov2(config)
+    shapes = [{name: tensor.shape for name, tensor in state.items()} for state in (weights, model.model.state_dict())]
+    if shapes[0] != shapes[1]:
+        return None
+    model.model.load_state_dict(weights, assign=True)
+    return model
+
+
+class _Dinov2(nn.Module):
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__()
+        width, epsilon = config["hidden_size"], config["layer_norm_eps"]
+        sizes = (width, int(width * config["mlp_ratio"]), config["num_attention_heads"], epsilon)
+        self.model = _group(
+            embeddings=_Embeddings(width, config["patch_size"], config["image_size"] // config["patch_size"]),
+            encoder=_group(layer=nn.Sequential(*(_Block(*sizes) for _ in range(config["num_hidden_layers"])))),
+            layernorm=nn.LayerNorm(width, epsilon),
+        )
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.model.layernorm(self.model.encoder.layer(self.model.embeddings(inputs)))[:, 0]
+
+
+class _Embeddings(nn.Module):
+    def __init__(self, width: int, patch: int, side: int) -> None:
+        super().__init__()
+        self.side = side
+        self.cls_token = nn.Parameter(torch.empty(1, 1, width))
+        self.mask_token = nn.Parameter(torch.empty(1, width))
+        self.position_embeddings = nn.Parameter(torch.empty(1, 1 + side * side, width))
+        self.patch_embeddings = _group(projection=nn.Conv2d(3, width, patch, patch))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        patches = self.patch_embeddings.projection(inputs)
+        grid = self.position_embeddings[:, 1:].unflatten(1, (self.side, self.side)).permute(0, 3, 1, 2)
+        tokens = (patches + interpolate(grid, patches.shape[2:], mode="bicubic")).flatten(2).mT
+        first = self.cls_token + self.position_embeddings[:, :1]
+        return torch.cat([first.expand(len(inputs), -1, -1), tokens], 1)
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int, hidden: int, heads: int, epsilon: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm1, self.norm2 = nn.LayerNorm(width, epsilon), nn.LayerNorm(width, epsilon)
+        self.layer_scale1, self.layer_scale2 = (_group(lambda1=nn.Parameter(torch.empty(width))) for _ in range(2))
+        self.attention = _group(
+            attention=_group(**{name: nn.Linear(width, width) for name in ("query", "key", "value")}),
+            output=_group(dense=nn.Linear(width, width)),
+        )
+        self.mlp = _group(fc1=nn.Linear(width, hidden), fc2=nn.Linear(hidden, width))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        normed, layers = self.norm1(tokens), self.attention.attention.children()
+        query, key, value = (layer(normed).unflatten(2, (self.heads, -1)).transpose(1, 2) for layer in layers)
+        attended = scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+        tokens = tokens + self.attention.output.dense(attended) * self.layer_scale1.lambda1
+        return tokens + self.mlp.fc2(gelu(self.mlp.fc1(self.norm2(tokens)))) * self.layer_scale2.lambda1
+
+
+def _group(**members: nn.Module | nn.Parameter) -> Any:
+    group = nn.Module()
+    for name, member in members.items():
+        setattr(group, name, member)
+    return group

@@ -1,0 +1,155 @@
+"""Rewriting a tape to use oneDNN's fused CPU kernels, which ship inside torch and which torch.compile also calls.
+
+Weights are laid out once. A convolution takes in the batch norm, shortcut and activation that follow it, and a
+linear layer its scale and activation. Only calls that follow each other directly are joined, so nothing is reordered.
+"""
+
+from collections import Counter, deque
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from whyood.models.tape import Step, Tape, Value
+
+_ONEDNN = torch.ops.mkldnn
+_ACTIVATIONS = {"relu": "relu", "silu": "swish", "hardswish": "hardswish", "gelu": "gelu"}
+_NO_ACTIVATION: tuple[str, list[float], str] = ("none", [], "")
+_MOST_SCORES = 1 << 24  # past this, attention's whole matrix costs more than torch's blockwise kernel
+
+
+def available(device: torch.device) -> bool:
+    return device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+
+
+def fused(tape: Tape, dtype: torch.dtype) -> Tape:
+    """Play the result under autocast where `dtype` is a half precision. The caller checks its outputs."""
+    rest, steps = _Rest(tape), []
+    while rest.steps:
+        step = rest.steps.popleft()
+        rewrite = _REWRITES.get(step.name)
+        steps.append((rewrite and rewrite(step, rest, dtype)) or step)
+    return Tape(tape.start, steps, tape.end)
+
+
+class _Rest:
+    """The steps not yet rewritten."""
+
+    def __init__(self, tape: Tape) -> None:
+        self.steps, self._end = deque(tape.steps), tape.end
+        self.uses = Counter([tape.end, *(value for step in tape.steps for value in step.reads)])
+
+    def follower(self, step: Step, *names: str, ahead: int = 0) -> Step | None:
+        """The next step, if it is one of `names`, in place or not, and nothing else reads what `step` made."""
+        following = self.steps[ahead] if len(self.steps) > ahead else None
+        if following and following.name.strip("_") in names and self.uses[step.results[0]] == 1:
+            return following if step.results[0] in following.reads else None
+        return None
+
+    def activation(self, step: Step) -> tuple[Step, tuple[str, list[float], str]]:
+        """Take the activation after `step`, if there is one. Gives the last step taken, and oneDNN's words for it."""
+        if following := self.follower(step, *_ACTIVATIONS):
+            name = following.name.strip("_")
+            algorithm = following.kwargs.get("approximate", "none") if name == "gelu" else ""
+            return self.steps.popleft(), (_ACTIVATIONS[name], [], algorithm)
+        return step, _NO_ACTIVATION
+
+
+def _convolution(step: Step, rest: _Rest, dtype: torch.dtype) -> Step | None:
+    given = _named(step, input=None, weight=None, bias=None, stride=1, padding=0, dilation=1, groups=1)
+    source, weight, bias = given["input"], given["weight"], given["bias"]
+    if step.reads != [source] or len(source.shape) != 4 or isinstance(given["padding"], str):
+        return None
+    if following := rest.follower(step, "batch_norm"):
+        keys = ("input", "running_mean", "running_var", "weight", "bias", "training", "momentum")
+        norm = _named(following, **dict.fromkeys(keys), eps=1e-5)
+        if len(following.reads) == 1 and not norm["training"]:
+            statistics = (norm[key] for key in ("running_mean", "running_var", "eps", "weight", "bias"))
+            weight, bias = fuse_conv_bn_weights(weight, bias, *statistics)
+            step = rest.steps.popleft()
+    geometry = (*(_pair(given[key]) for key in ("padding", "stride", "dilation")), given["groups"])
+    packed = _ONEDNN._reorder_convolution_weight(weight.to(dtype), *geometry, source.shape)
+    layer = (packed, None if bias is None else bias.to(dtype), *geometry)
+
+    def laid_out(tensor: Tensor) -> Tensor:
+        return tensor.to(dtype).contiguous(memory_format=torch.channels_last)
+
+    def convolve(inputs: Tensor) -> Tensor:
+        return _ONEDNN._convolution_pointwise.default(laid_out(inputs), *layer, *activation)
+
+    def convolve_and_add(inputs: Tensor, shortcut: Tensor) -> Tensor:
+        ending = ("add", 1.0, "relu", [], "")
+        return _ONEDNN._convolution_pointwise.binary(laid_out(inputs), laid_out(shortcut), *layer, *ending)
+
+    if (shortcut := _shortcut(step, rest)) is not None:
+        rest.steps.popleft()
+        return Step(convolve_and_add, (source, shortcut), results=rest.steps.popleft().results)
+    step, activation = rest.activation(step)
+    return Step(convolve, (source,), results=step.results)
+
+
+def _shortcut(step: Step, rest: _Rest) -> Value | None:
+    """What is added to the result of `step` before a ReLU, as at the end of a ResNet's block."""
+    add = rest.follower(step, "add", "iadd")
+    if not add or add.kwargs or len(add.reads) != 2 or not rest.follower(add, "relu", ahead=1):
+        return None
+    (other,) = set(add.reads) - set(step.results)
+    changed_for_others = add.name != "add" and add.args[0] is other and rest.uses[other] > 1
+    return other if other.shape == step.results[0].shape and not changed_for_others else None
+
+
+def _linear(step: Step, rest: _Rest, dtype: torch.dtype) -> Step | None:
+    given = _named(step, input=None, weight=None, bias=None)
+    source, weight, bias = given["input"], given["weight"], given["bias"]
+    if step.reads != [source] or len(source.shape) < 2:
+        return None
+    if following := rest.follower(step, "mul", "imul", "rmul"):
+        scale = next((arg for arg in following.args if isinstance(arg, Tensor)), None)
+        if scale is not None and scale.shape == (len(weight),):
+            weight, bias = weight * scale[:, None], None if bias is None else bias * scale
+            step = rest.steps.popleft()
+    step, activation = rest.activation(step)
+    packed = _ONEDNN._reorder_linear_weight(weight.to(dtype), source.shape[:-1].numel())
+    bias = None if bias is None else bias.to(dtype)
+
+    def multiply(inputs: Tensor) -> Tensor:
+        return _ONEDNN._linear_pointwise.default(inputs.to(dtype).contiguous(), packed, bias, *activation)
+
+    return Step(multiply, (source,), results=step.results)
+
+
+def _attention(step: Step, rest: _Rest, dtype: torch.dtype) -> Step | None:
+    """Torch's own kernel computes in bfloat16 only with AMX. Without it, two oneDNN products take half the time."""
+    given = _named(step, query=None, key=None, value=None, attn_mask=None, dropout_p=0, is_causal=False)
+    parts = [given[name] for name in ("query", "key", "value")]
+    if dtype != torch.bfloat16 or torch.cpu.get_capabilities().get("amx_bf16") or step.reads != parts:
+        return None
+    plain = given["attn_mask"] is None and not any(given.get(key) for key in ("dropout_p", "is_causal", "enable_gqa"))
+    if not plain or parts[0].shape[:-1].numel() * parts[1].shape[-2] > _MOST_SCORES:
+        return None
+    scale = given.get("scale") or parts[0].shape[-1] ** -0.5
+
+    def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        # Centring the keys leaves the softmax as it is, and keeps the scores small, where bfloat16 is finest.
+        centred = key - key.mean(-2, keepdim=True)
+        return ((query * scale) @ centred.mT).softmax(-1) @ value
+
+    return Step(attend, tuple(parts), results=step.results)
+
+
+def _view(step: Step, rest: _Rest, dtype: torch.dtype) -> Step | None:
+    """Channels now come last, which `view` may refuse."""
+    retypes = any(isinstance(arg, torch.dtype) for arg in step.args) or step.kwargs
+    return None if retypes else Step(Tensor.reshape, step.args, results=step.results)
+
+
+def _named(step: Step, **defaults: Any) -> dict[str, Any]:
+    return defaults | dict(zip(defaults, step.args, strict=False)) | step.kwargs
+
+
+def _pair(size: Any) -> list[int]:
+    return [size, size] if isinstance(size, int) else [size[0], size[-1]]
+
+
+_REWRITES = {"conv2d": _convolution, "linear": _linear, "scaled_dot_product_attention": _attention, "view": _view}
