@@ -111,6 +111,7 @@ def test_scoring_refuses_another_width_and_infinity():
         ("rmds", {"features": FEATURES}, "rmds needs images of at least two classes"),
         ("knn", {"features": FEATURES[:20]}, "knn needs at least k = 50 images to fit on, and has 20"),
         ("vim:d=8", {"features": FEATURES, "head": HEAD}, "vim needs d below 8"),
+        ("mds", {"features": np.ones((2, 200_704))}, "mds needs at most 8,192 features"),
         ("gram", {"logits": LOGITS}, "gram needs inner feature maps"),
         ("odin", {"pixels": np.zeros((1, 3, 4, 4), np.uint8), "head": HEAD}, "odin needs the model itself"),
     ],

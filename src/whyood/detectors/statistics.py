@@ -13,9 +13,11 @@ from torch.nn.functional import embedding_bag
 
 from whyood.detectors.arrays import require_finite
 from whyood.detectors.products import product
+from whyood.errors import UnsuitedError
 from whyood.models.store import Store
 
 _BLOCK = 256
+_WIDEST = 8192  # a covariance is then 0.5 GB
 _COUNTABLE = 1 << 16  # labels below this are counted, which is faster than sorting them
 
 
@@ -162,6 +164,8 @@ class Moments:
     def _anchor(self, classes: Tensor, means: Tensor) -> None:
         """Anchor the classes that are new. `means` are float32, so rows of either precision see one anchor."""
         width = means.shape[1]
+        if width > _WIDEST:
+            raise UnsuitedError(f"needs at most {_WIDEST:,} features to hold their covariance, not {width:,}")
         if not len(self._scatter):
             self._scatter = torch.zeros(width, width, dtype=torch.float64)
         new = ~torch.isin(classes, self._anchors.classes)

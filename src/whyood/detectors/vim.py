@@ -32,14 +32,14 @@ class ViM(Detector):
         self._require(self.d is None or self.d >= 1, "d must be 1 or more")
 
     def _fit(self, data: Store) -> None:
-        weight, bias = self.head.weight.double(), self.head.bias.double()
-        # A softmax head's rows often sum to zero but for rounding, which must not count as a direction.
-        noise = max(weight.shape) * torch.finfo(torch.float32).eps
-        origin = -torch.linalg.lstsq(weight, bias[:, None], rcond=noise, driver="gelsd").solution[:, 0]
         moments = Moments()
         for batch in data.batches():
             moments.update(batch.require("features"))
         classes, covariance = moments.compute()
+        weight, bias = self.head.weight.double(), self.head.bias.double()
+        # A softmax head's rows often sum to zero but for rounding, which must not count as a direction.
+        noise = max(weight.shape) * torch.finfo(torch.float32).eps
+        origin = -torch.linalg.lstsq(weight, bias[:, None], rcond=noise, driver="gelsd").solution[:, 0]
         offset = classes.overall - origin
         values, vectors = torch.linalg.eigh(covariance.addr(offset, offset))
         # Smaller eigenvalues are rounding: of the covariance's float32 products, or of the features themselves.
