@@ -24,7 +24,7 @@ OTHER_VALUES = {
     "dice": "percentile=50",
     "fnrd": "grid=1 layers=0",
     "gen": "gamma=0.5 m=2",
-    "ash": "variant=s percentile=60",
+    "ash": "percentile=60 variant=s",
     "scale": "percentile=60",
     "adascale": "low=50 high=95 epsilon=0.1 samples=3",
     "nnguide": "k=3 bank=20",

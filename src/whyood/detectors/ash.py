@@ -4,14 +4,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from whyood.detectors.base import Detector
-from whyood.detectors.shaping import gain, kept, require_unsigned, scaled_energy, sort_rows
-from whyood.models.signals import Need, Signals
-from whyood.models.store import Store
+from whyood.detectors.scale import SCALE
+from whyood.detectors.shaping import gain, kept, scaled_energy, sort_rows
+from whyood.models.signals import Signals
 
 
 @dataclass
-class ASH(Detector):
+class ASH(SCALE):
     """Energy after zeroing all but each image's strongest features.
 
     Of features h ≥ 0 (N, D), the n above the image's own percentile are kept; s₁ sums all and s₂ those kept.
@@ -20,20 +19,10 @@ class ASH(Detector):
     Djurisic et al., "Extremely Simple Activation Shaping for Out-of-Distribution Detection", 2023.
     """
 
-    variant: Literal["b", "p", "s"] = "b"
     percentile: float = 90.0
+    variant: Literal["b", "p", "s"] = "b"
 
-    needs = Need.FEATURES | Need.HEAD
-    compares_classes = True
     evidence = "its strongest features give little evidence for any known class"
-
-    def _check_settings(self) -> None:
-        self._require(
-            self.percentile == 0 or 1 <= self.percentile < 100, "percentile must be 0, or from 1 to below 100"
-        )
-
-    def _fit(self, data: Store) -> None:
-        require_unsigned(data)
 
     def _score(self, signals: Signals) -> Tensor:
         features = signals.require("features")
