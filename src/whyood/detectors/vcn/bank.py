@@ -3,15 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from whyood.detectors.base import Context
+from whyood.detectors.vcn.clusters import distinct_means, squared_distances
 from whyood.detectors.vcn.embedding import Embedding, GraphRule
 from whyood.detectors.vcn.evidence import ConceptSummary, Scene, UsualConcepts
-from whyood.detectors.vcn.scorers import squared_distances
 from whyood.detectors.vcn.wording import distinct_names
 from whyood.graphs import ConceptGraph
 from whyood.graphs.graph import OBJECT, link_keys, prominence
@@ -22,7 +21,7 @@ _MOST_USUAL = 10
 
 @dataclass(frozen=True)
 class Norms:
-    """What one class's images hold.
+    """What the images of one kind hold.
 
     `concepts` and `links` count the images that have each. `typical` has, for each concept of which most
     images show at least a trace, its objects in the image where it is of median prominence.
@@ -53,18 +52,24 @@ class Norms:
 
 
 class Bank:
-    """Built from what `pack` saves. Rows and norms are worked out again when first needed."""
+    """Built from what `pack` saves. The graphs fall into kinds: their classes, and distinct clusters within those."""
 
     def __init__(self, packed: dict[str, Any], rule: GraphRule, embedding: Embedding, context: Context) -> None:
         self._packed, self._context = packed, context
         self.names = distinct_names(context.vocabulary)
-        self.labels: np.ndarray = packed["labels"]
         objects = np.empty(len(packed["objects"]["concept"]), OBJECT)
         for name, column in packed["objects"].items():
             objects[name] = column
         parts = zip(np.split(objects, packed["ends"][:-1]), packed["sizes"], packed["thresholds"].tolist(), strict=True)
         self.graphs = [rule.rebuilt(*part) for part in parts]
         self._rows = embedding(self.graphs).astype(np.float64)
+        self._lengths = np.square(self._rows).sum(axis=1)
+        # A structural embedder's clusters would be graphs of one size, and not kinds of scene.
+        kinds = (
+            kind for label in np.unique(packed["labels"]) for kind in self._split(label, embedding.embedder.scaled)
+        )
+        self._kinds = sorted(kinds, key=len, reverse=True)
+        self._means = np.stack([self._rows[members].mean(axis=0) for members in self._kinds])
         self._norms: dict[int, Norms] = {}
 
     @staticmethod
@@ -90,30 +95,36 @@ class Bank:
         present = set(graph.nodes.tolist())
         return int(min(tied, key=lambda number: len(present ^ set(self.graphs[number].nodes.tolist()))))
 
-    def norms(self, label: int) -> Norms:
-        if label not in self._norms:
-            self._norms[label] = Norms.of([self.graphs[number] for number in np.flatnonzero(self.labels == label)])
-        return self._norms[label]
+    def norms(self, row: np.ndarray) -> Norms:
+        """Those of the kind of normal image that `row` is most like."""
+        kind = int(squared_distances(row[None], self._means).argmin())
+        if kind not in self._norms:
+            self._norms[kind] = Norms.of([self.graphs[number] for number in self._kinds[kind]])
+        return self._norms[kind]
+
+    def _split(self, label: int, distinct: bool) -> list[np.ndarray]:
+        """The members of one class; with `distinct`, of each distinct kind in it."""
+        members = np.flatnonzero(self._packed["labels"] == label)
+        if not distinct:
+            return [members]
+        rows = self._rows[members]
+        kinds = squared_distances(rows, distinct_means(rows, self._context.seed)).argmin(axis=1)
+        return [members[kinds == kind] for kind in np.unique(kinds)]
 
     def scene(self, number: int) -> Scene:
         packed = self._packed
         return replace(
             Scene.of(self.graphs[number], self.names, tuple(packed["sizes"][number].tolist())),
             path=packed["paths"][number] if packed["paths"] else "",
-            label=self._context.class_name(int(self.labels[number])) if packed["labelled"] else "",
+            label=self._context.class_name(int(packed["labels"][number])) if packed["labelled"] else "",
             picture=packed["pictures"][number] if packed["pictures"] else None,
         )
 
     def summary(self) -> ConceptSummary:
         classes = []
-        for label, _ in Counter(self.labels.tolist()).most_common():
-            members, norms = np.flatnonzero(self.labels == label), self.norms(label)
-            rows = self._rows[members]
-            typical = self.scene(members[squared_distances(rows, rows.mean(axis=0, keepdims=True)).argmin()])
+        for members, mean in zip(self._kinds, self._means, strict=True):
+            norms = Norms.of([self.graphs[number] for number in members])
+            typical = self.scene(members[squared_distances(self._rows[members], mean[None]).argmin()])
             shares = {self.names[key]: count / norms.images for key, count in norms.concepts.most_common(_MOST_USUAL)}
             classes.append(UsualConcepts(typical.label, norms.images, shares, typical))
         return ConceptSummary(classes, float(np.mean([not len(graph.nodes) for graph in self.graphs])))
-
-    @cached_property
-    def _lengths(self) -> np.ndarray:
-        return np.square(self._rows).sum(axis=1)

@@ -112,7 +112,9 @@ class VCN(Detector):
         bank, (graph,) = self._bank, self._rule([found])
         rows = self._embedding([graph])
         nearest = bank.nearest(graph, rows[0])
-        findings = find(graph, found.size, nearest, bank, self._rule, self._graph_scores)
+        findings = find(
+            graph, found.size, bank.graphs[nearest], bank.norms(rows[0]), bank.names, self._rule, self._graph_scores
+        )
         text = (
             sentence(findings)
             if len(found)

@@ -84,7 +84,7 @@ class ConceptEvidence:
 
 @dataclass(frozen=True)
 class UsualConcepts:
-    """One class: the share of its images that have each of its commonest concepts, and its most typical image."""
+    """One kind of image: the share that have each of its commonest concepts, and the most typical one."""
 
     label: str
     images: int

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from whyood.detectors.vcn.bank import Bank, Norms
+from whyood.detectors.vcn.bank import Norms
 from whyood.detectors.vcn.embedding import GraphRule
 from whyood.detectors.vcn.evidence import Finding
 from whyood.detectors.vcn.wording import concept_text, relation_text
@@ -27,14 +27,14 @@ Trial = tuple[Finding, ConceptGraph]
 def find(
     graph: ConceptGraph,
     size: tuple[int, int],
-    nearest: int,
-    bank: Bank,
+    other: ConceptGraph,
+    norms: Norms,
+    names: Sequence[str],
     rule: GraphRule,
     score: Callable[[Sequence[ConceptGraph]], np.ndarray],
 ) -> list[Finding]:
-    """The findings by effect, against the class of the bank's graph `nearest` and against that graph itself."""
-    norms, other = bank.norms(int(bank.labels[nearest])), bank.graphs[nearest]
-    trials = [*_concepts(graph, other, size, norms, bank.names, rule), *_relations(graph, other, norms, bank.names)]
+    """The findings by effect, against the `norms` of its kind and against the nearest normal graph, `other`."""
+    trials = [*_concepts(graph, other, size, norms, names, rule), *_relations(graph, other, norms, names)]
     own, *changed = score([graph, *(trial for _, trial in trials)]).tolist()
     findings = [replace(finding, effect=own - new) for (finding, _), new in zip(trials, changed, strict=True)]
     findings.sort(key=lambda finding: -finding.effect)

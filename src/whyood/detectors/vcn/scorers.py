@@ -12,6 +12,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from whyood.detectors.gaussians import Gaussians
 from whyood.detectors.statistics import Moments
+from whyood.detectors.vcn.clusters import distinct_means, squared_distances
 from whyood.detectors.vcn.trees import Trees
 from whyood.errors import UnsuitedError
 
@@ -64,10 +65,11 @@ class Scorer:
 
 
 class Prototypes(Scorer):
-    """The squared distance to the nearest prototype."""
+    """The squared distance to the nearest prototype: a mean for each distinct kind of image in each class."""
 
     def _fit(self, rows: np.ndarray, labels: np.ndarray) -> None:
-        self.prototypes_ = np.stack([rows[labels == label].mean(0, dtype=np.float64) for label in np.unique(labels)])
+        classes = (self._sample(rows[labels == label], 10_000) for label in np.unique(labels))
+        self.prototypes_ = np.concatenate([distinct_means(members, self.seed) for members in classes])
 
     def _score(self, rows: np.ndarray) -> np.ndarray:
         return squared_distances(rows, self.prototypes_).min(axis=1)
@@ -185,12 +187,6 @@ SCORERS: dict[str, type[Scorer]] = {
     "boosting": Boosting,
     "forest": Forest,
 }
-
-
-def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """(rows, others), in float64."""
-    rows, others = rows.astype(np.float64), others.astype(np.float64, copy=False)
-    return np.maximum(np.square(rows).sum(axis=1)[:, None] - 2 * rows @ others.T + np.square(others).sum(axis=1), 0)
 
 
 def _for_each_class(logits: np.ndarray) -> np.ndarray:

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from PIL import Image
 from torch import Tensor
-from torchvision.ops import box_convert
 
 from whyood.models.detections import Detections
 from whyood.models.objects.selection import suppress
@@ -91,7 +90,8 @@ class ModelFinder:
                 boxes, scores = self._forward(torch.stack([prepared[n].pixels for n in batch]).to(self.device))
                 for number, own_boxes, own_scores in zip(batch, boxes.cpu(), scores.cpu(), strict=True):
                     item = prepared[number]
-                    corners = box_convert(own_boxes, "cxcywh", "xyxy") * torch.tensor(item.span * 2)
+                    centres, sides = own_boxes.chunk(2, 1)
+                    corners = torch.cat([centres - sides / 2, centres + sides / 2], 1) * torch.tensor(item.span * 2)
                     found[number] = [
                         suppress(corners, s, item.size, self.threshold) for s in own_scores.split(widths, 1)
                     ]

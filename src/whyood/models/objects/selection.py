@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import nms
 
 from whyood.models.detections import Detections
 
@@ -31,6 +30,8 @@ def suppress(corners: Tensor, scores: Tensor, size: tuple[int, int], threshold: 
 
     A box may stand for several concepts. Of two boxes of one concept that mostly overlap, the weaker goes.
     """
+    from torchvision.ops import nms  # seconds to import, which a command without objects is spared
+
     frame = torch.tensor((*size, *size), dtype=torch.float64)
     corners = torch.minimum(corners.double().clamp(min=0), frame)
     inside = (corners[:, 2:] > corners[:, :2]).all(1, keepdim=True)

@@ -70,7 +70,7 @@ def _summary(summary: ConceptSummary) -> Section:
     if summary.empty >= 0.5:
         text += " A vocabulary in the words of your own domain would suit them better."
     if len(summary.classes) > _MOST_CLASSES:
-        text += f" These are the {_MOST_CLASSES} largest of {len(summary.classes):,} classes."
+        text += f" These are the {_MOST_CLASSES} largest of {len(summary.classes):,} kinds of image."
     return Section("Usual objects", text, [_usual(entry) for entry in summary.classes[:_MOST_CLASSES]], _SIDE)
 
 

@@ -1,0 +1,51 @@
+"""The distinct kinds among embedded graphs.
+
+One mean misjudges a set that mixes streets and kitchens. Many means do harm too: some living rooms hold a dining
+table, and a mean of their own would make dining rooms normal. So only clusters that lie well apart are kept apart.
+"""
+
+import warnings
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+
+_MOST_CLUSTERS = 32
+_LEAST_MEMBERS = 8
+_LEAST_SHARE = 0.01
+# Two clusters are distinct if the squared distance between their means is this many times their summed variances.
+_SEPARATION = 1.25
+
+
+def distinct_means(rows: np.ndarray, seed: int) -> np.ndarray:
+    """(kinds, width): the means of small k-means clusters, once those that aren't distinct have been merged."""
+    rows = rows.astype(np.float64)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than clusters
+        count = min(_MOST_CLUSTERS, max(1, len(rows) // _LEAST_MEMBERS))
+        labels = KMeans(count, max_iter=20, random_state=seed).fit_predict(rows)
+    groups = [rows[labels == label] for label in np.unique(labels)]
+    sizes = np.array([len(group) for group in groups])
+    sums = np.stack([group.sum(axis=0) for group in groups])
+    squares = np.array([np.square(group).sum() for group in groups])
+    while True:
+        means = sums / sizes[:, None]
+        variances = np.maximum(squares / sizes - np.square(means).sum(axis=1), 1e-12)
+        gaps = squared_distances(means, means) + np.diag(np.full(len(means), np.inf))
+        separations = gaps / np.add.outer(variances, variances)
+        if len(sizes) > 1 and sizes.min() < max(_LEAST_MEMBERS, _LEAST_SHARE * len(rows)):
+            merged = sizes.argmin()
+            kept = gaps[merged].argmin()
+        elif separations.min() < _SEPARATION:
+            kept, merged = np.unravel_index(separations.argmin(), gaps.shape)
+        else:
+            return means
+        for totals in (sizes, sums, squares):
+            totals[kept] += totals[merged]
+        sizes, sums, squares = (np.delete(totals, merged, axis=0) for totals in (sizes, sums, squares))
+
+
+def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """(rows, others), in float64."""
+    rows, others = rows.astype(np.float64, copy=False), others.astype(np.float64, copy=False)
+    return np.maximum(np.square(rows).sum(axis=1)[:, None] - 2 * rows @ others.T + np.square(others).sum(axis=1), 0)
