@@ -16,9 +16,9 @@ from whyood.detectors.patch.tap import PATCHES
 from whyood.models.signals import Need, Signals, Tap
 from whyood.models.store import Store
 
-# Log weights beside the whole image's 0. At −3.5, evidence counts only where it is far beyond the normal images'.
-_REGION_IF_WIDE, _REGION_IF_NARROW = -3.5, 1.0
-_QUALITY = -3.5
+# Log weights beside the whole image's 0. At −4, evidence counts only where it is far beyond the normal images'.
+_REGION_IF_WIDE, _REGION_IF_NARROW = -4.0, 1.0
+_QUALITY = -4.5
 _WHOLE, _REGION, _FAULT = range(3)
 _MEMBERS = (Whole, Patch, Quality)
 

@@ -14,7 +14,7 @@ from whyood.models.store import Store
 
 FAULTS = ("darker", "more blown out", "more blurred", "noisier")
 # The least spread of each measure, so that a fixed camera's flicker isn't a fault.
-_LEAST_SPREAD = (0.05, 0.02, 0.05, 0.05)
+_LEAST_SPREAD = (0.1, 0.12, 0.08, 0.08)
 _HIGH, _HIGH_Z = 0.93, 1.476  # a quantile below any 5% of faulty images, and where a Gaussian has it
 _MOST_IMAGES = 20_000
 _WHITE = 0.97

@@ -8,6 +8,8 @@ from whyood.detectors.products import product
 
 _BANDWIDTH = 0.4  # of the mean squared distance between normal images, which is 1
 _RIDGE = 0.3
+# One class has no border to draw. A ridge that grows with it keeps a few foreign images from vouching for their kind.
+_RIDGE_AN_IMAGE = 0.03
 
 
 def squared_distances(rows: Tensor, bank: Tensor, lengths: Tensor | None = None) -> Tensor:
@@ -28,7 +30,7 @@ def fit_votes(distances: Tensor, classes: Tensor, groups: Tensor) -> tuple[Tenso
     votes Y_g − P_gg⁻¹·A_g, so one inverse stands for all those fits.
     """
     system = kernel(distances)
-    system.diagonal().fill_(1 + _RIDGE)
+    system.diagonal().fill_(1 + (_RIDGE if classes.any() else max(_RIDGE, _RIDGE_AN_IMAGE * len(classes))))
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(system))
     votes = one_hot(classes).float()
     weights = inverse @ votes

@@ -25,7 +25,7 @@ UNLIKE = "unlike any normal image as a whole"
 _MOST_VOTERS = 3000
 _MOST_VALUES = 5_000_000  # in the bank, unless the voters alone take more
 _MOST_TO_CHOOSE = 800
-_NEIGHBOURS = 5
+_NEIGHBOURS = 10
 _LAYOUT = 0.85
 _LEAST_GROUPS = 5
 _FEW_EACH, _MANY_EACH = 4, 30  # voters a class
@@ -72,7 +72,7 @@ class Whole(Detector):
         distances = squared_distances(bank[: len(rows)], bank)
         kin = groups[:, None] == _groups(data.only(Need.NOTHING).take(slice(len(bank))))
         apart = distances.masked_fill(kin, torch.inf) if len(bank) > 1 else distances
-        self.neighbours_ = max(1, min(_NEIGHBOURS, len(bank) - int(kin.sum(1).max())))
+        self.neighbours_ = max(1, min(_NEIGHBOURS, (len(bank) - int(kin.sum(1).max())) // 4))
         well_labelled = classes is not None and len(rows) >= _MANY_EACH * len(self.classes_)
         if classes is None:
             classes = find_kinds(bank[: len(rows)], apart[:, : len(rows)], self.context.seed)

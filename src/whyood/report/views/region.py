@@ -1,0 +1,65 @@
+"""A heat map of an image's unusual patches, beside a close-up of the most unusual one."""
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from whyood.detectors.patch import Region
+from whyood.report.sections import Row, Section, Tile
+
+_SIDE = 224
+_CLOSE_UP = 0.34  # of the frame's width and height
+_WARM, _HOT = (255, 214, 10), (230, 40, 20)
+_OPACITY = 0.6
+
+
+def draw(evidence: Region, picture: Image.Image | None) -> list[Section]:
+    peak = float(evidence.heat.max())
+    where = "Much of the frame is unusual, most of all" if evidence.widespread else "The most unusual part is"
+    text = (
+        f"{where} {evidence.place}. It measures {peak:.1f}, where a typical part of a normal image is 0 and "
+        "1 normal image in 20 has a part above 1."
+    )
+    rows = []
+    if picture is not None:
+        picture = picture.convert("RGB")
+        rows = [Row([Tile(_overlaid(evidence, picture), "Heat map"), Tile(_close_up(evidence, picture), "Close-up")])]
+    return [Section("Unusual regions", text, rows, _SIDE)]
+
+
+def window(evidence: Region, picture: Image.Image) -> np.ndarray:
+    """The part of the frame that the model saw: (left, top) and (right, bottom), as shares of its size."""
+    seen = np.ones(2)
+    if evidence.preprocess is not None:
+        seen = np.array(evidence.preprocess.size[::-1]) / evidence.preprocess.resized(picture).size
+    return np.stack([1 - seen, 1 + seen]) / 2
+
+
+def _close_box(evidence: Region, picture: Image.Image) -> np.ndarray:
+    start, end = window(evidence, picture)
+    centre = start + (end - start) * ((np.array(evidence.peak) + 0.5) / evidence.heat.shape)[::-1]
+    corner = (centre - _CLOSE_UP / 2).clip(0, 1 - _CLOSE_UP)
+    return np.stack([corner, corner + _CLOSE_UP])
+
+
+def _overlaid(evidence: Region, picture: Image.Image) -> Image.Image:
+    shown = picture.resize(_fitted(picture), Image.Resampling.BICUBIC)
+    start, end = (window(evidence, picture) * shown.size).round().astype(int)
+    size = tuple(np.maximum(1, end - start).tolist())
+    heat = Image.fromarray(evidence.heat.astype(np.float32)).resize(size, Image.Resampling.BICUBIC)
+    # Colour starts halfway to the peak, so that a strong one doesn't flood the frame.
+    level = (2 * np.asarray(heat) / max(1.0, float(evidence.heat.max())) - 1).clip(0, 1)[..., None]
+    colour = np.array(_WARM) * (1 - level) + np.array(_HOT) * level
+    layer = Image.fromarray(np.dstack([colour, 255 * _OPACITY * (2.5 * level).clip(0, 1)]).astype(np.uint8))
+    shown.paste(layer, tuple(start.tolist()), layer)
+    ImageDraw.Draw(shown).rectangle((_close_box(evidence, picture) * shown.size).ravel().tolist(), outline="white")
+    return shown
+
+
+def _close_up(evidence: Region, picture: Image.Image) -> Image.Image:
+    box = (_close_box(evidence, picture) * picture.size).clip(0, picture.size)
+    return picture.resize(_fitted(picture), Image.Resampling.BICUBIC, tuple(box.ravel().tolist()))
+
+
+def _fitted(picture: Image.Image) -> tuple[int, int]:
+    scale = _SIDE / max(picture.size)
+    return max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
