@@ -19,6 +19,10 @@ from whyood.errors import WhyoodError, first_line
 from whyood.files import StrPath, atomic_write
 
 VERSION = 1
+MAX_BYTES = 16_000_000_000
+MAX_TREE_BYTES = 64_000_000
+MAX_ARRAYS = 100_000
+MAX_DEPTH = 50
 
 
 def write_archive(path: StrPath, kind: str, tree: Any) -> None:
@@ -26,6 +30,7 @@ def write_archive(path: StrPath, kind: str, tree: Any) -> None:
     packer = _Packer()
     text = json.dumps(packer.pack(tree)).encode()
     tensors = {**packer.tensors, "tree": _as_tensor(text), "blobs": _as_tensor(bytes(packer.blobs))}
+    _check_limits(path, sum(tensor.nbytes for tensor in tensors.values()), len(tensors), len(text))
     metadata = {"format": f"whyood-{kind}", "version": str(VERSION), "sha256": _checksum(tensors)}
     with atomic_write(path) as stream:
         stream.write(safetensors.torch.save(tensors, metadata))
@@ -36,18 +41,28 @@ def read_archive(path: StrPath, kind: str) -> Any:
     if not Path(path).is_file():
         raise WhyoodError(f"there is no {kind} file at {path}")
     try:
+        size = Path(path).stat().st_size
+        _check_limits(path, size)
         with safetensors.safe_open(path, "pt") as stored:
             _check_header(stored.metadata() or {}, path, kind)
+            names = list(stored.keys())
+            _check_limits(path, size, len(names), stored.get_tensor("tree").nbytes)
             # Cloned, so that nothing depends on the mapped file once it is closed.
-            tensors = {name: stored.get_tensor(name).clone() for name in list(stored.keys())}
+            tensors = {name: stored.get_tensor(name).clone() for name in names}
             if stored.metadata().get("sha256") != _checksum(tensors):
                 raise WhyoodError(f"{path} is damaged: its contents don't match its checksum")
-        tree = json.loads(tensors["tree"].numpy().tobytes())
-        return _unpack(tree, tensors, tensors["blobs"].numpy().tobytes())
+        return _Unpacker(tensors).unpack(json.loads(tensors["tree"].numpy().tobytes()))
     except WhyoodError:
         raise
     except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
         raise WhyoodError(f"{path} is damaged, or is not a whyood {kind}: {first_line(error)}") from error
+
+
+def _check_limits(path: StrPath, size: int, arrays: int = 0, tree: int = 0) -> None:
+    limits = {"bytes": (size, MAX_BYTES), "arrays": (arrays, MAX_ARRAYS), "bytes of JSON": (tree, MAX_TREE_BYTES)}
+    for unit, (found, most) in limits.items():
+        if found > most:
+            raise WhyoodError(f"{path} is over the limit of {most:,} {unit}, with {found:,}")
 
 
 def _check_header(metadata: dict[str, str], path: StrPath, kind: str) -> None:
@@ -115,18 +130,38 @@ class _Packer:
         return self._names[id(array)]
 
 
-def _unpack(node: Any, tensors: dict[str, Tensor], blobs: bytes) -> Any:
-    match node:
-        case list():
-            return [_unpack(item, tensors, blobs) for item in node]
-        case {"tuple": items}:
-            return tuple(_unpack(list(items), tensors, blobs))
-        case {"dict": items}:
-            return {key: _unpack(item, tensors, blobs) for key, item in dict(items).items()}
-        case {"bytes": [start, length]}:
-            return blobs[start : start + length]
-        case {"tensor": name}:
-            return tensors[name]
-        case {"array": name}:
-            return tensors[name].numpy()
-    return node
+class _Unpacker:
+    """Nothing is copied twice, so a small file can't unpack to a large tree."""
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        self._tensors, self._blobs = tensors, tensors["blobs"].numpy().tobytes()
+        self._runs: dict[tuple[int, int], bytes] = {}
+        self._unread = len(self._blobs)
+
+    def unpack(self, node: Any, depth: int = 0) -> Any:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"it is nested over the limit of {MAX_DEPTH} deep")
+        match node:
+            case list():
+                return [self.unpack(item, depth + 1) for item in node]
+            case {"tuple": list(items)}:
+                return tuple(self.unpack(items, depth))
+            case {"dict": dict(items)}:
+                return {key: self.unpack(item, depth + 1) for key, item in items.items()}
+            case {"bytes": [int(start), int(length)]}:
+                return self._run(start, length)
+            case {"tensor": str(name)}:
+                return self._tensors[name]
+            case {"array": str(name)}:
+                return self._tensors[name].numpy()
+            case dict():
+                raise ValueError("it has a node of an unknown kind")
+        return node
+
+    def _run(self, start: int, length: int) -> bytes:
+        if (start, length) not in self._runs:
+            self._unread -= length
+            if self._unread < 0 or not 0 <= start <= start + length <= len(self._blobs):
+                raise ValueError("its runs of bytes overlap, or lie outside it")
+            self._runs[start, length] = self._blobs[start : start + length]
+        return self._runs[start, length]

@@ -1,10 +1,11 @@
 """Writing files so that a failure never harms what was there."""
 
+import errno
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,14 +17,21 @@ StrPath = str | os.PathLike[str]
 @contextmanager
 def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once the block has ended well."""
-    if Path(path).is_char_device() or Path(path).is_fifo():  # a rename would replace the device itself
-        with Path(path).open("wb") as stream:
+    try:
+        is_device = Path(path).is_char_device() or Path(path).is_fifo()  # which a rename would replace
+        with Path(path).open("wb") if is_device else _replacing(Path(os.path.realpath(path))) as stream:
             yield stream
-        return
-    target = Path(path).resolve()
+    except OSError as error:
+        raise WhyoodError(f"can't write {path}: {error.strerror or error}") from error
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[BinaryIO]:
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, "it is read-only")
+    target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".whyood-{secrets.token_hex(6)}.partial")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("xb") as stream:
             if target.is_file():
                 shutil.copymode(target, partial)
@@ -31,8 +39,6 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(target)
-    except OSError as error:
-        raise WhyoodError(f"can't write {path}: {error.strerror or error}") from error
     finally:
-        if partial.exists():
+        with suppress(OSError):
             partial.unlink()

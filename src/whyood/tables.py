@@ -1,22 +1,24 @@
 """Writing tables as CSV, Parquet or JSON lines, a batch at a time. A file appears only once it is whole."""
 
-import csv
-import io
 import json
+import math
+import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from whyood.errors import UsageError
+from whyood.errors import UsageError, WhyoodError
 from whyood.files import StrPath, atomic_write
 
 SUFFIXES = (".csv", ".parquet", ".jsonl")
-# A spreadsheet would run a cell that starts with one of these as a formula.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+# What a spreadsheet would run. A whole number, such as the class -1, is no formula.
+_FORMULA = re.compile(r" *[\t\r\n]|\s*(?!-\d+\Z)[=+@＝＋－＠-]")
+# Spreadsheets in some languages split at semicolons.
+_SEPARATOR = re.compile(r'[,;"\t\r\n]')
 
 Write = Callable[[pa.Table], None]
 
@@ -36,9 +38,11 @@ def write_table(table: pa.Table, path: StrPath | None) -> None:
 
 @contextmanager
 def table_writer(path: StrPath | None, schema: pa.Schema) -> Iterator[Write]:
-    """Yield a function that appends rows to `path`, or with None to standard output."""
+    """Yield a function that appends rows to `path`; or with None to standard output, which gets them at the end."""
     if path is None:
-        yield _csv(sys.stdout.buffer, schema)
+        tables: list[pa.Table] = []
+        yield tables.append
+        _print(tables or [schema.empty_table()], schema)
         return
     suffix = table_format(path)
     with atomic_write(path) as stream:
@@ -51,28 +55,44 @@ def table_writer(path: StrPath | None, schema: pa.Schema) -> Iterator[Write]:
             yield _csv(stream, schema) if suffix == ".csv" else _json_lines(stream)
 
 
+def _print(tables: list[pa.Table], schema: pa.Schema) -> None:
+    try:
+        write = _csv(sys.stdout.buffer, schema)
+        for table in tables:
+            write(table)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:  # as under `head`; the command line ends quietly
+        raise
+    except OSError as error:
+        raise WhyoodError(f"can't write the table: {error.strerror}") from error
+
+
 def _csv(stream: BinaryIO, schema: pa.Schema) -> Write:
-    header = [schema.names]
+    stream.write(_line(schema.names))
 
     def write(table: pa.Table) -> None:
-        for batch in table.to_batches(10_000) or [table]:
-            text = io.StringIO()
-            rows = [*header, *zip(*(column.to_pylist() for column in batch.columns), strict=True)]
-            csv.writer(text).writerows([_cell(value) for value in row] for row in rows)
-            header.clear()
-            stream.write(text.getvalue().encode())
-        stream.flush()
+        for batch in table.to_batches(10_000):
+            stream.write(b"".join(map(_line, zip(*(column.to_pylist() for column in batch.columns), strict=True))))
 
     return write
 
 
-def _cell(value: Any) -> Any:
-    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value
+def _line(values: Iterable[Any]) -> bytes:
+    return ((",".join(map(_cell, values)) or '""') + "\n").encode()
+
+
+def _cell(value: Any) -> str:
+    if value is None or isinstance(value, int | float):
+        return "" if value is None else str(value)
+    text = f"'{value}" if _FORMULA.match(str(value)) else str(value)
+    return '"' + text.replace('"', '""') + '"' if _SEPARATOR.search(text) else text
 
 
 def _json_lines(stream: BinaryIO) -> Write:
     def write(table: pa.Table) -> None:
         for batch in table.to_batches(10_000):
-            stream.writelines(f"{json.dumps(row, ensure_ascii=False)}\n".encode() for row in batch.to_pylist())
+            for row in batch.to_pylist():
+                finite = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in row.items()}
+                stream.write(f"{json.dumps(finite)}\n".encode())
 
     return write

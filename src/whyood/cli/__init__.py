@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from whyood import progress
-from whyood.cli import benchmark, cache, check, demo, evaluate, explain, fit, listing, perturb, score
+from whyood.cli import benchmark, cache, check, demo, evaluate, explain, fit, listing, perturb, score, serve
 from whyood.cli.messages import say, show_log
 from whyood.cli.options import expanded
 from whyood.errors import UsageError, WhyoodError
@@ -20,6 +20,7 @@ app.command()(expanded(fit.fit))
 app.command()(expanded(score.score))
 app.command()(expanded(explain.explain))
 app.command()(expanded(fit.recalibrate))
+app.command()(expanded(serve.serve))
 app.command()(expanded(evaluate.evaluate))
 app.command()(expanded(perturb.perturb))
 app.add_typer(benchmark.app, name="benchmark")

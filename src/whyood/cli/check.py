@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
@@ -10,7 +9,7 @@ from whyood.errors import UsageError
 
 def check(
     normal: Normal,
-    new: Annotated[list[Path] | None, Argument(metavar="[NEW]...", help="The images to judge.")] = None,
+    new: Annotated[list[str] | None, Argument(metavar="[NEW]...", help="The images to judge.")] = None,
     *,
     output: Output,
     fitting: Fitting,
@@ -21,11 +20,11 @@ def check(
 
     output.check([normal, *(new or ()), *vars(fitting).values(), *vars(models).values()])
     if new:
-        open_source(new, groups=fitting.groups)  # a mistyped name fails before the fit
+        source = open_source(new, groups=fitting.groups)  # a mistyped name fails before the fit
         monitor = fitting.fitted(models, normal)
-        output.finish(output.scored(monitor, new, fitting.groups), len(monitor.failed_))
+        output.finish(output.scored(monitor, source), source, len(monitor.failed_))
     elif fitting.calibration or output.false_discovery:
         raise UsageError("--calibration and --false-discovery need images known to be normal: give NORMAL and NEW")
     else:
-        results = fitting.monitor(models).check(normal, labels=fitting.labels, groups=fitting.groups, ood=fitting.ood)
-        output.finish(output.written(results))
+        source = open_source(normal, labels=fitting.labels, groups=fitting.groups)
+        output.finish(output.written(fitting.monitor(models).check(source, ood=fitting.ood)), source)

@@ -2,8 +2,7 @@
 
 import json
 import os
-import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,6 +13,7 @@ from whyood.cli.messages import say
 from whyood.errors import UsageError, WhyoodError, some
 
 if TYPE_CHECKING:
+    from whyood.images import Source
     from whyood.monitor import Monitor, Results
 
 SOME_UNREADABLE, TOO_MANY_FLAGGED = 3, 4
@@ -21,16 +21,42 @@ SOME_UNREADABLE, TOO_MANY_FLAGGED = 3, 4
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Any]) -> None:
     """Refuse, before any work, an output that can't be written or that would replace an input."""
-    taken = {Path(path).resolve() for path in inputs if isinstance(path, Path)}
+    taken = _existing(inputs)
     for output in filter(None, outputs):
-        if output.resolve() in taken:
+        real = Path(os.path.realpath(output))
+        if real in taken:
             raise UsageError(f"{output} is already an input or output of this command: choose another name")
-        if output.is_dir():
+        if os.path.isdir(output):  # noqa: PTH112 (Path's raises on a long name)
             raise UsageError(f"{output} is a folder: name a file")
-        folder = next(parent for parent in output.resolve().parents if parent.exists())
-        if not (output.is_char_device() or output.is_fifo() or (folder.is_dir() and os.access(folder, os.W_OK))):
-            raise WhyoodError(f"can't write {output}: {folder} is not a folder that you may write in")
-        taken.add(output.resolve())
+        if _is_shard(output):
+            raise UsageError(f"{output} holds images, which would be lost: choose another name")
+        _check_writable(output, real.parent)
+        taken.add(real)
+
+
+def _existing(inputs: Iterable[Any]) -> set[Path]:
+    names = (os.path.expanduser(name) for name in inputs if isinstance(name, str | Path))  # noqa: PTH111
+    return {Path(os.path.realpath(name)) for name in names if os.path.exists(name)}  # noqa: PTH110
+
+
+def _is_shard(output: Path) -> bool:
+    """A pattern or a folder may take in such a file without naming it; or -o was typed before a list of them."""
+    if output.suffix.lower() != ".parquet":
+        return False
+    from whyood.images.parquet import holds_images
+
+    return holds_images(output, if_damaged=False)
+
+
+def _check_writable(output: Path, folder: Path) -> None:
+    if os.path.exists(output) and not output.is_dir():  # noqa: PTH110
+        if not os.access(output, os.W_OK):
+            raise WhyoodError(f"can't write {output}: it is read-only")
+        if not output.is_file():  # a device or a pipe
+            return
+    folder = next(filter(os.path.exists, (folder, *folder.parents)))
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise WhyoodError(f"can't write {output}: {folder} is not a folder that you may write in")
 
 
 def show_facts(monitor: "Monitor") -> None:
@@ -51,26 +77,34 @@ class Output:
     fail_above: Annotated[
         float | None, Option(min=0, max=1, metavar="RATE", help="Exit with 4 if a larger share is flagged.")
     ] = None
-    copy_flagged: Annotated[Path | None, Option(metavar="FOLDER", help="Copy the flagged files there.")] = None
+    copy_flagged: Annotated[Path | None, Option(metavar="FOLDER", help="Copy the flagged images there.")] = None
 
     def check(self, inputs: Iterable[Any]) -> None:
         from whyood.monitor.calibration import check_rate
         from whyood.tables import table_format
 
+        inputs = list(inputs)
         table_format(self.output)
+        if self.report and self.report.suffix.lower() not in (".html", ".htm"):
+            raise UsageError(f"the report is a web page: end its name in .html, not as {self.report}")
         check_outputs((self.output, self.report), inputs)
+        if self.copy_flagged:
+            real = Path(os.path.realpath(self.copy_flagged))
+            _check_writable(self.copy_flagged, real)
+            if not _existing(inputs).isdisjoint((real, *real.parents)):
+                raise UsageError(f"{self.copy_flagged} is within an input, so the copies would be read next time")
         if self.false_discovery is not None:
             check_rate(self.false_discovery, "the false discovery rate")
 
-    def scored(self, monitor: "Monitor", images: Sequence[Path], groups: str | None) -> "Results":
-        """Rows are written as they come, except to a terminal, where the progress bar is."""
+    def scored(self, monitor: "Monitor", source: "Source") -> "Results":
+        """Rows go to a file as they come, which takes its name once it has them all."""
         from whyood.monitor.collector import table_schema
         from whyood.tables import table_writer
 
         def score(write: Callable[[Any], None] | None = None) -> "Results":
-            return monitor.score(images, groups=groups, false_discovery=self.false_discovery, write=write)
+            return monitor.score(source, false_discovery=self.false_discovery, write=write)
 
-        if self.output is None and (self.as_json or sys.stdout.isatty()):
+        if self.output is None:
             return self.written(score())
         with table_writer(self.output, table_schema(monitor.columns_)) as write:
             return score(write)
@@ -82,7 +116,7 @@ class Output:
             write_table(results.to_arrow(), self.output)
         return results
 
-    def finish(self, results: "Results", unreadable_before: int = 0) -> None:
+    def finish(self, results: "Results", source: "Source", unreadable_before: int = 0) -> None:
         summary = results.summary
         say(str(summary))
         if summary.failed:
@@ -93,8 +127,13 @@ class Output:
             results.report(self.report)
             say(f"Report: {self.report}")
         if self.copy_flagged:
-            say(f"Copied {len(results.copy_flagged(self.copy_flagged)):,} to {self.copy_flagged}")
-        if self.fail_above is not None and summary.flagged > self.fail_above * summary.scored:
+            from whyood.images.copies import copy_ranked
+
+            flags, scores = results.to_arrow()["is_ood"].to_pylist(), results.scores
+            rows = sorted((row for row in range(len(results)) if flags[row]), key=lambda row: -scores[row])
+            say(f"Copied {len(copy_ranked(source, rows, self.copy_flagged)):,} to {self.copy_flagged}")
+        if self.fail_above is not None and summary.flagged / max(1, summary.scored) > self.fail_above:
+            say(f"More than {100 * self.fail_above:g}% of the images are flagged.")
             raise Exit(TOO_MANY_FLAGGED)
         if summary.failed or unreadable_before:
             raise Exit(SOME_UNREADABLE)

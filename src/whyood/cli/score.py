@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
@@ -9,7 +8,7 @@ from whyood.cli.output import Output
 
 def score(
     monitor: MonitorFile,
-    images: Annotated[list[Path], Argument(metavar="IMAGES...", help="Image files, folders, or files of images.")],
+    images: Annotated[list[str], Argument(metavar="IMAGES...", help="Images, folders, lists, shards or URLs.")],
     groups: Groups = None,
     detector: OwnDetectors = None,
     *,
@@ -17,5 +16,8 @@ def score(
     models: Models,
 ) -> None:
     """Give each image a score, a p-value, a verdict and a reason."""
+    from whyood.images import open_source
+
     output.check([monitor, *images, *vars(models).values()])
-    output.finish(output.scored(models.load(monitor, detector), images, groups))
+    source = open_source(images, groups=groups)
+    output.finish(output.scored(models.load(monitor, detector), source), source)

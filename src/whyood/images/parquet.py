@@ -35,13 +35,13 @@ def open_parquet(file: Place, groups: str | None = None) -> Source:
     return Source(str(file), lambda: until_damaged(samples(), file), total)
 
 
-def holds_images(file: Place) -> bool:
-    """Whether a file is a shard of images, and not some other table. One that is damaged may be."""
+def holds_images(file: Place, *, if_damaged: bool = True) -> bool:
+    """Whether a file is a shard of images, and not some other table."""
     try:
         with reaching(file):
             return _image_column(_describe(file)[0]) is not None
     except WhyoodError:
-        return True
+        return if_damaged
 
 
 def _describe(file: Place) -> tuple[pa.Schema, int | None]:

@@ -1,0 +1,147 @@
+"""The routes. docs/serve.md describes them."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Any, Literal
+
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.security import HTTPBearer
+from PIL import Image
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel, Field
+
+from whyood.errors import ImageError, UsageError, WhyoodError
+from whyood.images import Sample, Source
+from whyood.monitor import Monitor
+from whyood.report import explanations
+from whyood.report.page import render
+from whyood.serve import uploads
+from whyood.serve.batcher import Batcher, Row
+from whyood.serve.gate import Gate, check_token
+from whyood.serve.limits import Limits, Load
+from whyood.serve.metrics import Metrics
+
+
+class Verdict(BaseModel):
+    """An image that can't be read has an `error` and no verdict."""
+
+    path: str = Field(description="The file name that was sent, or the image's position.")
+    score: float | None = Field(description="Higher is more unusual.")
+    p_value: float | None
+    is_ood: bool | None
+    predicted_class: str | None
+    reason: str | None
+    error: str | None
+    scores: dict[str, float | None] = Field(description="Each detector's own score.")
+
+
+class Verdicts(BaseModel):
+    results: list[Verdict] = Field(description="One for each image, in the order sent.")
+
+
+class Refusal(BaseModel):
+    detail: str
+
+
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    status: {"model": Refusal, "description": meaning}
+    for status, meaning in {
+        400: "No image, or a damaged form",
+        401: "The token is missing or wrong",
+        408: "The upload is too slow",
+        413: "Too many bytes or images",
+        422: "No image can be read",
+        503: "The queue is full",
+    }.items()
+}
+
+
+def create_app(monitor: Monitor, *, token: str | None = None, limits: Limits | None = None) -> FastAPI:
+    """An ASGI application, for one process. Without a `token` it answers loopback alone."""
+    check_token(token)
+    if monitor.options.cache:
+        raise UsageError("uploads must not reach the cache on disk: make or load the monitor with cache=False")
+    monitor.score(Image.new("RGB", (64, 64), "grey"))  # so that a model that can't run fails now
+    load = Load(limits or Limits())
+    metrics = Metrics(monitor.false_alarm, load)
+    batcher = Batcher(monitor, metrics.batches.observe)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        batcher.start()
+        yield
+        batcher.close()
+
+    # FastAPI's own documentation pages load scripts from the internet.
+    app = FastAPI(title="whyood", version=version("whyood"), lifespan=lifespan, docs_url=None, redoc_url=None)
+    app.add_middleware(Gate, token=token, metrics=metrics)
+    app.add_exception_handler(WhyoodError, _failed)
+    guarded: dict[str, Any] = {"dependencies": [Depends(HTTPBearer(auto_error=False))] if token else []}
+    uploading = guarded | {"openapi_extra": uploads.SCHEMA, "responses": _REFUSALS}
+
+    @app.post("/score", response_model=Verdicts, **uploading)
+    async def score(request: Request) -> Response:
+        """Judge one image, sent as the body, or several, sent as the files of a form."""
+        with load.admitted() as claim:
+            rows = await batcher.score(await uploads.read_uploads(request, load.limits, claim))
+        for row in rows:
+            metrics.judged(row["is_ood"])
+        answer = {"results": [_verdict(row) for row in rows]}
+        if all(row["error"] for row in rows):
+            return JSONResponse({"detail": rows[0]["error"]} | answer, 422)
+        return JSONResponse(answer)
+
+    @app.post("/explain", **uploading)
+    async def explain(request: Request, format: Literal["json", "html"] = "json") -> Response:
+        """One image's verdict with its evidence, as data or as a page."""
+        with load.admitted() as claim:
+            samples = await uploads.read_uploads(request, load.limits, claim)
+            if len(samples) > 1:
+                raise HTTPException(400, f"explain takes one image, not {len(samples)}")
+            return await batcher.call(lambda: _explained(monitor, samples[0], format))
+
+    @app.get("/monitor", **guarded)
+    async def facts() -> dict[str, str]:
+        """What the monitor was fitted on and with."""
+        return monitor.facts_
+
+    @app.get("/metrics", response_class=Response, **guarded)
+    async def prometheus() -> Response:
+        """Counts, times and the running alarm rate, in Prometheus's text format."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        """Whether images can be scored. It never waits in the queue."""
+        if not batcher.alive:
+            raise HTTPException(503, "the monitor is not running")
+        return {"status": "ok"}
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return HTMLResponse(render("service.html", needs_token=token is not None))
+
+    @app.get("/page.js", include_in_schema=False)
+    async def script() -> Response:
+        return Response(files("whyood.serve").joinpath("page.js").read_bytes(), media_type="text/javascript")
+
+    return app
+
+
+def _verdict(row: Row) -> dict[str, Any]:
+    scores = {name.removeprefix("score_"): value for name, value in row.items() if name.startswith("score_")}
+    return {name: value for name, value in row.items() if not name.startswith("score_")} | {"scores": scores}
+
+
+def _explained(monitor: Monitor, sample: Sample, kind: str) -> Response:
+    explanation = monitor.explain(Source.of(sample.path, [sample]))
+    if kind == "html":
+        return HTMLResponse(explanations.page(explanation))
+    return JSONResponse(explanation.to_dict())
+
+
+async def _failed(_: Request, error: Exception) -> Response:
+    return JSONResponse({"detail": str(error)}, 422 if isinstance(error, ImageError) else 500)
