@@ -11,6 +11,7 @@ import io
 import tempfile
 import time
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,9 @@ def auroc(normal, unusual):
 
 def detection(options):
     train, normal, dogs = data.task("imagenette-dogs")
-    panel = Panel(["code", "code:top_class=true", "code:calibration=logistic", "code:patterns=6"], options)
+    panel = Panel(
+        ["code", "code:top_class=true", "code:calibration=logistic", "code:patterns=6", "code:start=random"], options
+    )
     panel.fit(panel.read(train, fitting=True))
     sets = normal, dogs, data.task("imagenette-textures")[2]
     normal, dogs, textures = (panel.score(panel.read(images).store) for images in sets)
@@ -41,32 +44,33 @@ def detection(options):
         print(f"{name:28}{auroc(normal[name], dogs[name]):.1f}  {auroc(normal[name], textures[name]):.1f}")
 
 
-def defaults(options, seeds=3):
+def defaults(options, sizes=(140, 30), seeds=3):
     """Five classes are known. 60 other images of each are normal, and 60 of each other class are unusual."""
-    store = Panel("code", options).read(data.task("imagenette-dogs")[0], fitting=True)
-    rows = [
-        (torch.tensor([label == name for label in store.labels])).nonzero()[:, 0] for name in sorted({*store.labels})
-    ]
-    store = store.store.only(Need.MAPS | Need.FEATURES)
-    print(f"{'images a class':38}140    30   missing in normal images")
-    for spec in ("code", "code:align=false", "code:epochs=30", "code:epochs=30,batch=32,align=false"):
-        found = np.zeros((seeds, 2, 2))
-        for seed, column in np.ndindex(seeds, 2):
-            order, count = np.random.default_rng(seed).permutation(len(rows)), (140, 30)[column]
-            train = store.take(torch.cat([rows[number][:count] for number in order[:5]]))
-            train = replace(train, labels=torch.arange(5).repeat_interleave(count))
-            head = fit_probe(Store(train), 5)
-            detector = create(f"{spec},samples=0" if ":" in spec else "code:samples=0")
-            detector.fit(train, Context(head=head, seed=seed))
-            normal, unusual = (store.take(torch.cat([rows[n][140:] for n in half])) for half in np.split(order, 2))
-            shown = [detector.explain(normal[[row]]).findings for row in range(0, len(normal), 3)]
-            missing = 100 * np.mean([[not finding.present for finding in findings] for findings in shown])
-            found[seed, column] = auroc(detector.score(normal), detector.score(unusual)), missing
-        (large, missing_large), (small, missing_small) = found.mean(0)
-        print(f"{spec:37}{large:.1f}  {small:.1f}   {missing_large:.0f}%  {missing_small:.0f}%")
+    store = Panel("code", options).read(data.task("imagenette-dogs")[0], fitting=True).store
+    store = store.only(Need.MAPS | Need.FEATURES)
+    rows = [(store.gather("labels") == number).nonzero()[:, 0] for number in range(10)]
+    specs = "code", "code:start=random", "code:epochs=30", "code:epochs=30,batch=32,start=random"
+    found = np.zeros((len(specs), len(sizes), seeds, 3))
+    for size, seed in np.ndindex(len(sizes), seeds):
+        halves = np.split(np.random.default_rng(seed).permutation(10), 2)
+        train = store.take(torch.cat([rows[number][: sizes[size]] for number in halves[0]]))
+        train = replace(train, labels=torch.arange(5).repeat_interleave(sizes[size]))
+        normal, unusual = (store.take(torch.cat([rows[number][140:] for number in half])) for half in halves)
+        context = Context(head=fit_probe(Store(train), 5), seed=seed)
+        for place, spec in enumerate(specs):
+            detector = create(spec).fit(train, context)
+            shown = [detector.explain(normal[[row]]).findings for row in range(0, len(normal), 5)]
+            found[place, size, seed] = (
+                auroc(detector.score(normal), detector.score(unusual)),
+                100 * np.mean([[not finding.present for finding in findings] for findings in shown]),
+                np.mean([len({finding.cell for finding in findings}) for findings in shown]),
+            )
+    print(f"AUROC, patterns missing in normal images, distinct cells; with {sizes} images a class")
+    for spec, means in zip(specs, found.mean(2), strict=True):
+        print(f"{spec:38}" + "    ".join("{:.1f} {:.0f}% {:.1f}".format(*figures) for figures in means))
 
 
-def deletion(options, count=30):
+def deletion(options, count=20):
     """Each found pattern's region in normal test images is painted with the image's mean colour."""
     train, normal, _ = data.task("imagenette-dogs")
     panel = Panel("code", options, keep_images=False)
@@ -76,12 +80,11 @@ def deletion(options, count=30):
     before = detector.score(images)
     print("mean rise in score      highlighted  moved  centred   images where it beats moved, centred")
     for name, samples in (("SmoothGrad", 10), ("feature map", 0)):
-        detector.samples, rises, seconds = samples, [], 0.0
+        detector.samples, rises, overlaps = samples, [], []
         for row, pixels in enumerate(images.pixels):
-            seconds -= time.perf_counter()
             findings = detector.explain(images[[row]]).findings
-            seconds += time.perf_counter()
             masks = [region(finding.mask, pixels) for finding in findings if finding.present]
+            overlaps += [(a & b).sum() / (a | b).sum() for a, b in combinations(masks, 2)]
             if masks:
                 masks = torch.stack([each for mask in masks for each in (mask, moved(mask, random), centred(mask))])
                 painted = torch.where(masks[:, None], pixels.float().mean((1, 2), keepdim=True).byte(), pixels)
@@ -93,7 +96,7 @@ def deletion(options, count=30):
             for other in rises.T[1:]
         ]
         print(f"{name:24}{'      '.join(f'{rise:.3f}' for rise in rises.mean(0))}     {', '.join(wins)}")
-        print(f"  explain: {seconds / count:.3f} s an image")
+        print(f"  two regions of one image share {np.mean(overlaps):.0%} of their union")
 
 
 def region(mask, pixels):
@@ -104,7 +107,7 @@ def moved(mask, random):
     """The same shape at a random place inside the frame."""
     spans = [mask.any(axis).nonzero()[:, 0] for axis in (1, 0)]
     shifts = [random.integers(-span[0], side - span[-1]) for span, side in zip(spans, mask.shape, strict=True)]
-    return mask.roll(shifts, (0, 1))
+    return mask.roll([int(shift) for shift in shifts], (0, 1))
 
 
 def centred(mask):

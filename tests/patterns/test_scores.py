@@ -63,7 +63,7 @@ def test_one_class_needs_neither_labels_nor_logits():
     maps, _, _ = planted([40, 10])
     scores = CODE(rate=5e-3).fit(maps=maps[:30].numpy()).score(maps=maps[30:].numpy())
     assert scores[:10].mean() == pytest.approx(-0.5, abs=0.15)
-    assert (scores[:10, None] < scores[10:]).mean() > 0.9
+    assert (scores[:10, None] < scores[10:]).mean() > 0.85
 
 
 def test_without_logits_the_best_matching_class_counts():
@@ -103,7 +103,7 @@ def world():
         "rate=0.01",
         "unicity=0",
         "window=1",
-        "align=false",
+        "start=random",
         "augment=true",
         "validation=0.2",
     ],

@@ -1,4 +1,3 @@
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +9,10 @@ from hypothesis import strategies as st
 from tests.patterns.toys import planted
 from whyood.detectors.code import training
 from whyood.detectors.code.readers import jittered, stored
+from whyood.detectors.code.starts import first_kernels
 from whyood.detectors.code.training import Recipe, learn_kernels, loss_and_gradient
 
-RECIPE = Recipe(patterns=2, epochs=3, batch=4, rate=5e-4, unicity=1.0, window=3, validation=0.0, align=False, seed=0)
+RECIPE = Recipe(patterns=2, epochs=3, batch=4, rate=5e-4, unicity=1.0, window=3, validation=0.0, start="random", seed=0)
 
 
 def members(labels, numbers=None):
@@ -53,7 +53,7 @@ def test_a_window_over_the_whole_map_shrinks_to_one_cell():
 def test_training_is_torchs_rmsprop_on_the_papers_loss():
     maps = torch.randn(6, 24, 5, 5, generator=torch.Generator().manual_seed(0)) * 4
     recipe = replace(RECIPE, batch=6, epochs=12)
-    first = np.random.default_rng([0, 7]).normal(0, math.sqrt(2 / 25), (2, 24))
+    first = learn_kernels(stored(maps), {7: torch.arange(6)}, replace(recipe, rate=0.0))[0].numpy()
     kernels = torch.tensor(first, dtype=torch.float32, requires_grad=True)
     optimiser = torch.optim.RMSprop([kernels], lr=5e-4, weight_decay=1e-5)
     for _ in range(recipe.epochs):
@@ -67,25 +67,28 @@ def test_training_is_torchs_rmsprop_on_the_papers_loss():
 
 def test_kernels_find_the_planted_parts():
     maps, labels, cells = planted([40, 40, 40])
-    kernels = learn_kernels(
-        stored(maps), members(labels), replace(RECIPE, epochs=20, rate=5e-3, patterns=4, align=True)
-    )
+    kernels = learn_kernels(stored(maps), members(labels), replace(RECIPE, epochs=20, rate=5e-3, start="parts"))
     found = (kernels[labels] @ maps.flatten(2)).argmax(2)
-    assert (found[:, :, None] == cells[:, None]).any(1).float().mean() > 0.95
+    assert (found.sort().values == cells.sort().values).float().mean() > 0.95
 
 
-def test_aligning_turns_the_kernels_that_start_against_the_class():
-    maps, labels, _ = planted([8])
-    still = replace(RECIPE, patterns=16, rate=0.0)
-    plain, aligned = (learn_kernels(stored(maps), members(labels), replace(still, align=a))[0] for a in (False, True))
-    signs = (plain @ maps.mean((0, 2, 3))).sign()
-    assert signs.min() < 0 < signs.max() and torch.equal(aligned, plain * signs[:, None])
+def started(maps, patterns):
+    return first_kernels("parts", maps, patterns, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize("validation", [0, 0.3])
-def test_a_class_learns_the_same_beside_any_others(monkeypatch, validation):
+def test_parts_are_those_that_recur_each_taken_once():
+    maps, _, _ = planted([20], parts=3)
+    maps[:4, 10] = 100 * torch.eye(5)  # strong, but in few images
+    assert sorted(started(maps, 3).argmax(1).tolist()) == [0, 1, 2]
+    for poor in (maps[:1], torch.zeros(2, 8, 3, 3)):
+        kernels = started(poor, 4)
+        assert kernels.isfinite().all() and len(kernels.unique(dim=0)) == 4
+
+
+@pytest.mark.parametrize(("validation", "start"), [(0, "random"), (0.3, "parts")])
+def test_a_class_learns_the_same_beside_any_others(monkeypatch, validation, start):
     maps, labels, _ = planted([9, 2, 30, 17, 5], channels=37)
-    recipe = replace(RECIPE, patterns=3, validation=validation, align=True)
+    recipe = replace(RECIPE, patterns=3, validation=validation, start=start)
     together = learn_kernels(stored(maps), members(labels), recipe)
     for number in range(5):
         own = maps[labels == number]
@@ -114,7 +117,7 @@ def test_validation_keeps_the_best_epoch_and_never_trains_on_its_images():
     seen = {True: set(), False: set()}
 
     def read(rows, epoch):
-        seen[epoch is None].update(rows.tolist() if len(rows) > 1 else ())
+        seen[epoch is None].update(rows.tolist() if len(rows) not in (1, 9) else ())
         return maps[rows]
 
     recipe = replace(RECIPE, validation=0.25, rate=0.02)

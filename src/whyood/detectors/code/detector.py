@@ -11,6 +11,7 @@ from whyood.detectors.code.evidence import ClassPatterns, Finding, Pattern, Patt
 from whyood.detectors.code.pictures import mask_file, picture_of
 from whyood.detectors.code.references import MOST_SIDE, References
 from whyood.detectors.code.saliency import Tracer, coarse_regions
+from whyood.detectors.code.starts import Start
 from whyood.detectors.code.training import Recipe, learn_kernels
 from whyood.detectors.code.wording import Showing, reason
 from whyood.detectors.logits import predicted
@@ -43,7 +44,7 @@ class CODE(Detector):
     rate: float = 5e-4
     unicity: float = 1.0
     window: int = 3
-    align: bool = True
+    start: Start = "parts"
     augment: bool = False
     validation: float = 0.0
     reference: Literal["typical", "strongest"] = "typical"
@@ -109,7 +110,7 @@ class CODE(Detector):
         read = readers.stored(signals.require("maps"), network.device if network else "cpu")
         if self.augment:
             read = readers.augmented(read, signals.require("pixels"), self.network, seed)
-        settings = self.settings() | {"seed": seed}
+        settings: dict[str, Any] = {**self.settings(), "seed": seed}
         recipe = Recipe(*(settings[item.name] for item in fields(Recipe)))
         with progress.task("Learning patterns", self.epochs * int(self.sizes_.sum())) as advance:
             return learn_kernels(read, members, recipe, advance)
@@ -181,7 +182,7 @@ class CODE(Detector):
     def explain(self, signals: Signals | None = None, **arrays: Any) -> PatternEvidence:
         """The patterns of one image's top class: each where the image shows it, beside its reference."""
         widths = self._fitted()
-        one = self._read(signals, arrays, self.scoring_needs, fitting=False).signals
+        one = self._read(signals, arrays, self.scoring_needs, fitting=False).take(slice(None))
         maps = one.require("maps")
         if maps.shape[:2] != (1, widths["maps"]):
             raise WhyoodError(f"code explains one map of {widths['maps']} channels, not {tuple(maps.shape)}")
@@ -252,7 +253,8 @@ class CODE(Detector):
         return [Pattern(references.show(row, fine=fine), s) for row, s in enumerate(shares, place * self.patterns)]
 
     def _label(self, number: int) -> str | None:
-        if self._fitted().get("logits", 1) == 1 and self.classes_.tolist() == [number] and not self.without_:
+        alone = self._fitted().get("logits", 1) == len(self.classes_) + len(self.without_) == 1
+        if alone and number == self.classes_[0]:
             return None
         return self.context.class_name(number) if self.context.classes else f"class {number}"
 

@@ -12,9 +12,10 @@ from itertools import zip_longest
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, threshold_
+from torch.nn.functional import avg_pool2d, threshold
 
 from whyood.detectors.code.matching import correlations
+from whyood.detectors.code.starts import Start, first_kernels
 
 Reader = Callable[[Tensor, int | None], Tensor]
 """Given row numbers and an epoch, the float32 maps (rows, channels, height, width), which last until the next call.
@@ -22,7 +23,7 @@ Only maps asked for with an epoch may be augmented."""
 
 _WEIGHT_DECAY, _SMOOTHING, _EPSILON = 1e-5, 0.99, 1e-8
 _OVERLAP = 1.0
-_ALIGNED_ON = 32
+_SAMPLE = 32  # images that a class's first kernels are chosen on
 # Classes step together until their batches hold this many values, which a processor's cache still holds.
 _VALUES_AT_ONCE = 1 << 21
 # Smaller shares would lead to subnormal numbers, which many processors multiply slowly.
@@ -40,7 +41,7 @@ class Recipe:
     unicity: float
     window: int
     validation: float
-    align: bool
+    start: Start
     seed: int
 
 
@@ -52,7 +53,7 @@ def loss_and_gradient(found: Tensor, window: int, unicity: float) -> tuple[Tenso
     """
     count, patterns, height, width = found.shape
     reach = window // 2 if window < max(height, width) else 0  # a window over the whole map has no gradient
-    shares = threshold_(found.flatten(2).softmax(2), _NEGLIGIBLE, 0)
+    shares = threshold(found.flatten(2).softmax(2), _NEGLIGIBLE, 0)
     sums = avg_pool2d(shares.view_as(found), 2 * reach + 1, 1, reach, divisor_override=1)
     held, centres = sums.flatten(2).max(2, keepdim=True)
     total, crowded = shares.sum(1, keepdim=True).max(2, keepdim=True)
@@ -71,13 +72,13 @@ def learn_kernels(
 ) -> Tensor:
     """Kernels (classes, patterns, channels) for `members`, which gives the rows of each class by its number.
 
-    Memory holds one batch of maps at a time. `advance` is told the number of images after each epoch.
+    Memory holds a few dozen maps at a time. `advance` is told the number of images after each epoch.
     """
     example = read(next(iter(members.values()))[:1], None).clone()
     classes = [_Class(rows.numpy(), np.random.default_rng([recipe.seed % 2**64, n])) for n, rows in members.items()]
     kernels = example.new_empty((len(classes), recipe.patterns, example.shape[1]), device="cpu")
     for places in _teams([len(rows) for rows in members.values()], recipe.batch, _VALUES_AT_ONCE // example.numel()):
-        kernels[places] = _train(read, [classes[place] for place in places], recipe, example, advance).cpu()
+        kernels[places] = _train(read, [classes[place] for place in places], recipe, advance).cpu()
     return kernels
 
 
@@ -118,17 +119,14 @@ def _own_correlations(maps: Tensor, kernels: Tensor, counts: list[int]) -> Tenso
     return correlations(maps, own)
 
 
-def _train(read: Reader, team: list[_Class], recipe: Recipe, example: Tensor, advance: Callable[[int], None]) -> Tensor:
+def _train(read: Reader, team: list[_Class], recipe: Recipe, advance: Callable[[int], None]) -> Tensor:
     """RMSprop. Each class has its own batches and its own running mean of squares."""
-    channels, images = example.shape[1], sum(len(member.rows) for member in team)
-    first = [member.random.normal(0, math.sqrt(2 / (channels + 1)), (recipe.patterns, channels)) for member in team]
-    kernels = torch.from_numpy(np.stack(first)).to(example)
-    for member, own in zip(team, kernels, strict=True):
+    images, first = sum(len(member.rows) for member in team), []
+    for member in team:
         member.hold_out(recipe.validation)
-        if recipe.align:
-            # A kernel that starts against the class's features tends to settle on the background.
-            mean = read(torch.from_numpy(member.rows[:_ALIGNED_ON]), None).mean((0, 2, 3))
-            own[own @ mean < 0] *= -1
+        sample = read(torch.from_numpy(member.rows[:_SAMPLE]), None)
+        first.append(first_kernels(recipe.start, sample, recipe.patterns, member.random))
+    kernels = torch.stack(first)
     squares = torch.zeros_like(kernels)
     best, lowest = kernels.clone(), kernels.new_full((len(team),), torch.inf)
 

@@ -30,8 +30,8 @@ def _comparison(evidence: PatternEvidence, picture: Image.Image | None) -> Secti
     present = sum(finding.present for finding in findings)
     usual = sum(finding.pattern.share for finding in findings)
     text = (
-        f"The image shows {present} of {len(findings)}; on average, a normal one shows {usual:.1f}. A match of 0.50 "
-        f"is typical, and a pattern is missing at {evidence.threshold:.2f} or less."
+        f"The image shows {present} of {len(findings)}; the normal images that they were learned from show {usual:.1f} "
+        f"on average. A match of 0.50 is typical, and a pattern is missing at {evidence.threshold:.2f} or less."
     )
     rows = [Row([_found(number, finding, seen) for number, finding in enumerate(findings, 1)], "In this image")]
     references = [finding.pattern.reference for finding in findings]
