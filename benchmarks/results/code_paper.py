@@ -3,14 +3,23 @@
 import pandas as pd
 
 from benchmarks.results import papers
-from benchmarks.results.measure import BASELINES, CODE_VARIANTS, NEWER
+from benchmarks.results.measure import BASELINES, CODE, CODE_VARIANTS, NEWER, PAPER_CODE
 from benchmarks.results.text import beside, claim, rank, table
 from whyood.evaluation.perturbations import PERTURBATIONS
 from whyood.evaluation.protocols.open_set import SPLITS
-from whyood.evaluation.protocols.openood import PAPER_DETECTORS
 
 SETS = {"mnist": "MNIST", "cifar10": "CIFAR-10", "imagenette": "Imagenette"}
 PERTURBED = ("cifar10", "imagenette")
+ROWS = {spec: name for name, spec in PAPER_CODE.items()}
+FOURTEEN = [*BASELINES, CODE]
+
+
+def shown(detector):
+    return ROWS.get(detector, f"`{detector}`")
+
+
+def published(figures, detector, otherwise):
+    return figures.get(ROWS.get(detector, detector), otherwise)
 
 
 def aurocs(measured):
@@ -25,8 +34,8 @@ def aurocs(measured):
 def compared(measured, detectors, columns, titles):
     ours, rows = aurocs(measured), []
     for name in detectors:
-        theirs = dict(zip(papers.TABLE_1_COLUMNS, papers.TABLE_1.get(name, ()), strict=False))
-        rows.append([f"`{name}`", *(beside(ours.loc[name, column], theirs.get(column)) for column in columns)])
+        theirs = dict(zip(papers.TABLE_1_COLUMNS, published(papers.TABLE_1, name, ()), strict=False))
+        rows.append([shown(name), *(beside(ours.loc[name, column], theirs.get(column)) for column in columns)])
     return table(["Detector", *titles], rows)
 
 
@@ -52,9 +61,11 @@ def detection(size, measured):
     return f"""\
 ## CODE against the baselines
 
-AUROC, as the mean over a group's sets. The paper's figures beside Imagenette are for ImageNet. `code` has 4 patterns
-a class and the paper's Eq. 7, and trains by this project's short default schedule, without augmentation. No detector
-is tuned. The paper's `mds` and `gram` rows come from OpenOOD v1, whose code differs from the published methods.
+AUROC, as the mean over a group's sets. The paper's figures beside Imagenette are for ImageNet. The rows named CODE
+have p patterns a class, start from random kernels as the paper does, and score by its Eq. 7 or by the top class. They
+train for 10 epochs without augmentation, where the paper has 30 to 200 with it. `code` is this project's default,
+which starts from recurring parts. No detector is tuned.
+The paper's `mds` and `gram` rows come from OpenOOD v1, whose code differs from the published methods.
 
 {compared(measured, (*CODE_VARIANTS, *BASELINES, *NEWER), columns, titles)}
 
@@ -93,6 +104,10 @@ def signed_means(measured):
     return pd.concat(means, axis=1).mean(axis=1)
 
 
+def table_3(detector):
+    return published(papers.TABLE_3, detector, ((None,) * 5, (None,) * 5, None))
+
+
 def srcc_cells(runs, detector, theirs=(None,) * 5):
     rows = runs[runs.detector == detector].set_index("perturbation").reindex(PERTURBATIONS).itertuples()
     return [
@@ -109,7 +124,7 @@ def perturbations(size, measured):
         runs = measured(f"perturb-{name}", "srcc")
         own = measured(f"perturb-{name}", "summary")
         rows = [
-            [f"`{detector}`", *srcc_cells(runs, detector, papers.TABLE_3[detector][place]), beside(mean, None, 2)]
+            [shown(detector), *srcc_cells(runs, detector, table_3(detector)[place]), beside(mean, None, 2)]
             for detector, mean in zip(own.detector, own.mean_signed_srcc, strict=True)
         ]
         notes = " ".join(measured.notes(f"perturb-{name}"))
@@ -123,7 +138,7 @@ def perturbations(size, measured):
             ["Detector", *titles, "Signed mean"], [[f"`{default.detector}`", *cells, f"{default.mean_signed_srcc:.2f}"]]
         )
     )
-    overall = ", ".join(f"`{name}` {beside(mean, papers.TABLE_3[name][2], 2)}" for name, mean in means.items())
+    overall = "; ".join(f"{shown(name)} {beside(mean, table_3(name)[2], 2)}" for name, mean in means.items())
     tables = "\n\n".join(parts)
     return f"""\
 ## Perturbations
@@ -141,11 +156,11 @@ def claims(measured):
     ours = aurocs(measured)
     groups = {group: [column for column in ours if column.endswith(group)] for group in ("near", "far")}
     groups["open sets"] = ["M-6", "C-6"]
-    ranks = {name: rank(ours.loc[list(PAPER_DETECTORS), own].mean(axis=1), "code") for name, own in groups.items()}
+    ranks = {name: rank(ours.loc[FOURTEEN, own].mean(axis=1), CODE) for name, own in groups.items()}
     ours = ours[[column for own in groups.values() for column in own]]
-    eq7, top, eq7_six, top_six = (ours.loc[name] for name in CODE_VARIANTS)
+    eq7, top, eq7_six, top_six = (ours.loc[name] for name in PAPER_CODE.values())
     gains, six = pd.concat([eq7 - top, eq7_six - top_six]), eq7_six - eq7
-    means = signed_means(measured)
+    means = signed_means(measured)[FOURTEEN]
     srccs = pd.concat(measured(f"perturb-{name}", "srcc") for name in PERTURBED)
     noise = srccs.query("detector == 'msp' and perturbation == 'noise'").srcc
     fnrd = srccs.query("detector == 'fnrd' and perturbation in ('blur', 'brightness')").verdict
@@ -168,9 +183,9 @@ def claims(measured):
         ),
         claim(
             "CODE follows perturbations best of the 14",
-            rank(means, "code") == 1,
-            f"Its signed mean of {means['code']:.2f} has rank {rank(means, 'code')}; "
-            f"`{means.idxmax()}` leads with {means.max():.2f}",
+            rank(means, CODE) == 1,
+            f"Its signed mean of {means[CODE]:.2f} has rank {rank(means, CODE)}; "
+            f"{shown(means.idxmax())} leads with {means.max():.2f}",
         ),
         claim(
             "MSP can grow more confident as noise grows",

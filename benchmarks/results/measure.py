@@ -12,7 +12,15 @@ from whyood.evaluation.protocols.scene_pairs import INDOOR, OUTDOOR
 from whyood.evaluation.subsets import of_classes, thinned
 from whyood.images import Source, open_source
 
-CODE_VARIANTS = ("code", "code:top_class=true", "code:patterns=6", "code:patterns=6,top_class=true")
+#: CODE from random kernels, as in the paper, by each row's name on the page.
+PAPER_CODE = {
+    "CODE, p = 4": "code:start=random",
+    "CODE, p = 4, top class": "code:top_class=true,start=random",
+    "CODE, p = 6": "code:patterns=6,start=random",
+    "CODE, p = 6, top class": "code:patterns=6,top_class=true,start=random",
+}
+CODE = PAPER_CODE["CODE, p = 4"]
+CODE_VARIANTS = (*PAPER_CODE.values(), "code")
 BASELINES = tuple(name for name in PAPER_DETECTORS if name != "code")
 NEWER = tuple(name for name in DETECTORS if name not in (*PAPER_DETECTORS, "auto", "patch", "vcn", "centroid"))
 VOCABULARIES = {
@@ -100,7 +108,7 @@ def open_set(split, size, resume):
 
 
 def perturb(name, size, resume):
-    detectors = [own for own in PAPER_DETECTORS if own != "odin" or name in size.perturbed_odin]
+    detectors = [own for own in (*PAPER_DETECTORS, CODE) if own != "odin" or name in size.perturbed_odin]
     if name == "cifar10":
         train, test = images(name, "train"), images(name, most=size.perturbed[name])
         settings = {"detectors": detectors, **classifier(name, size, resume)}

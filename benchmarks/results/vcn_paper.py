@@ -144,12 +144,12 @@ def claims(measured):
         claim(
             "Far pairs are easier than near ones",
             by_group["far"] > by_group["near"],
-            "Over all pairs, logistic regression on `fgsd` has {far:.1f} far and {near:.1f} near".format_map(by_group),
+            "Over all pairs, `fgsd` (logistic) has {far:.1f} far and {near:.1f} near".format_map(by_group),
         ),
         claim(
             "Boosting beats logistic regression with most embedders",
             (gains > 0).mean() > 0.5,
-            f"It is ahead in {(gains > 0).sum()} of {len(gains)} cells, and the mean gain is {gains.mean():+.1f} points",
+            f"It is ahead in {(gains > 0).sum()} of {len(gains)} cells; the mean gain is {gains.mean():+.1f} points",
         ),
         claim(
             "Graph2Vec, GL2Vec and FGSD capture structure that the others miss",

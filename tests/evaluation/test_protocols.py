@@ -146,15 +146,17 @@ def test_vocabularies_share_one_pass_of_owl_vit(data_root, monkeypatch):
         "photos", [s for s, _ in zip(open_source(data_root / "data/coco256/test.parquet"), "abc", strict=False)]
     )
     words = {"living": ["person", "dog"], "things": ["chair", "car", "bowl"]}
-    finders = Finders({"object_model": "google/owlvit-base-patch32:side=128,threshold=0.01"}, words, weighted=False)
+    finders = Finders(
+        {"object_model": "google/owlvit-base-patch32:side=128,threshold=0.01", "cache": False}, words, weighted=False
+    )
     passes, original = [], OwlFinder._forward
     monkeypatch.setattr(
         OwlFinder, "_forward", lambda self, pixels: (passes.append(len(pixels)), original(self, pixels))[1]
     )
-    together = [finders.sides(name, photos, None, 0.3, 0) for name in words]
+    together = list(finders.sides(photos, None, 0.3, 0).values())
     assert sum(passes) == 3 and [sides.train[0].n_concepts for sides in together] == [2, 3]
     finders.names = ["things"]
-    alone = finders.sides("things", photos, None, 0.3, 0)
+    alone = finders.sides(photos, None, 0.3, 0)["things"]
     np.testing.assert_allclose(*(sides.train[0].objects["score"][:3] for sides in (alone, together[1])), atol=1e-4)
 
 

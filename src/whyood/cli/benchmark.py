@@ -82,10 +82,10 @@ def openood(
 @app.command()
 @expanded
 def open_set(
-    data: Annotated[Path, Argument(metavar="DATA", help="OpenOOD's folder; or with --test, labelled training images.")],
+    data: Annotated[str, Argument(metavar="DATA", help="OpenOOD's folder; or with --test, labelled training images.")],
     split: Annotated[list[str] | None, Option(metavar="NAME", help="M-6, C-6, C-50 or T-20; by default all.")] = None,
     test: Annotated[
-        Path | None, Option(metavar="SRC", help="Labelled test images: each seed draws the classes.")
+        str | None, Option(metavar="SRC", help="Labelled test images: each seed draws the classes.")
     ] = None,
     seeds: Annotated[int, Option(min=1, help="Run the seeds from 1 to this.")] = 5,
     output: Folder = Path("whyood-open-set"),
@@ -103,12 +103,12 @@ def open_set(
 @app.command()
 @expanded
 def scene_pairs(
-    data: Annotated[Path, Argument(metavar="DATA", help="A folder of LSUN's databases, or any labelled images.")],
+    data: Annotated[str, Argument(metavar="DATA", help="A folder of LSUN's databases, or any labelled images.")],
     pair: Annotated[
         list[str] | None, Option(metavar="all|far|near|paper|NORMAL:UNUSUAL", help="By default all 45.")
     ] = None,
     scene: Annotated[list[str] | None, Option(metavar="SCENE=LABEL", help="Your label for one of LSUN's.")] = None,
-    test: Annotated[Path | None, Option(metavar="SRC", help="Test on these, and hold nothing out.")] = None,
+    test: Annotated[str | None, Option(metavar="SRC", help="Test on these, and hold nothing out.")] = None,
     ablate: Annotated[
         list[str] | None, Option(metavar="coco|FILE", help="Another vocabulary to compare. Repeat for several.")
     ] = None,
@@ -142,7 +142,7 @@ def scene_pairs(
 @app.command()
 @expanded
 def wordnet(
-    data: Annotated[Path, Argument(metavar="DATA", help="Images labelled by WordNet id or name, as in ImageNet.")],
+    data: Annotated[str, Argument(metavar="DATA", help="Images labelled by WordNet id or name, as in ImageNet.")],
     hierarchy: Annotated[Path, Option(metavar="FILE", help="wordnet.is_a.txt, or a table of wnid and path_wnids.")],
     ancestor: Annotated[
         list[str] | None, Option(metavar="ID|NAME", help="A group. Repeat for each; by default five broad ones.")

@@ -12,8 +12,8 @@ from whyood.errors import UsageError, some
 if TYPE_CHECKING:
     from whyood.evaluation.outcome import Outcome
 
-Train = Annotated[Path, Option(metavar="SRC", help="Normal images to fit on.")]
-Id = Annotated[Path, Option("--id", metavar="SRC", help="Other normal images, to test on.")]
+Train = Annotated[str, Option(metavar="SRC", help="Normal images to fit on.")]
+Id = Annotated[str, Option("--id", metavar="SRC", help="Other normal images, to test on.")]
 Folder = Annotated[Path | None, Option("-o", "--output", metavar="DIR", help="Write the tables and the report there.")]
 Most = Annotated[int | None, Option(min=1, metavar="N", help="Use at most N images of each test set.")]
 
@@ -33,7 +33,7 @@ def evaluate(
     detector: Detectors = None,
     output: Folder = None,
     examples: Annotated[
-        Path | None, Option(metavar="SRC", help="Other unusual images, for a detector that learns from some.")
+        str | None, Option(metavar="SRC", help="Other unusual images, for a detector that learns from some.")
     ] = None,
     drop_shared: Annotated[
         bool, Option("--drop-shared", help="Leave out test images that another split has, in place of refusing.")
@@ -54,26 +54,28 @@ def evaluate(
     from whyood.evaluation import evaluate
 
     settings: dict[str, Any] = {"detectors": detector, "examples": examples, "drop_shared": drop_shared, "seed": seed}
-    finish(evaluate(train, id, **sets, **settings, **vars(models)), output)
+    finish(evaluate(train, id, **(settings | sets), **vars(models)), output)
 
 
-def _named(given: dict[str, list[str]]) -> dict[str, dict[str, Path]]:
-    """Each group's sets by name. What exists is a path, even with an equals sign in it."""
+def _named(given: dict[str, list[str]]) -> dict[str, dict[str, str]]:
+    """Each group's sets by name."""
     from whyood.evaluation.comparison import default_names
 
-    parsed = [
-        (group, *(("", text) if "=" not in text or Path(text).exists() else text.split("=", 1)))
-        for group, texts in given.items()
-        for text in texts
-    ]
+    parsed = [(group, *_split(text)) for group, texts in given.items() for text in texts]
     defaults = iter(default_names([path for _, name, path in parsed if not name]))
-    sets: dict[str, dict[str, Path]] = {group: {} for group in given}
+    sets: dict[str, dict[str, str]] = {group: {} for group in given}
     for group, name, path in parsed:
         name = name or next(defaults)
         if name in sets[group] or not path:
             raise UsageError(f"give the set {name!r} once, as NAME=SRC")
-        sets[group][name] = Path(path).expanduser()
+        sets[group][name] = path
     return sets
+
+
+def _split(text: str) -> tuple[str, str]:
+    """A name and a source. A path that exists and a URL have no name, even with an equals sign in them."""
+    name, equals, source = text.partition("=")
+    return (name, source) if equals and "://" not in name and not Path(text).expanduser().exists() else ("", text)
 
 
 def check_folder(folder: Path | None, inputs: Iterable[Any]) -> None:

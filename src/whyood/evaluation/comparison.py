@@ -150,7 +150,7 @@ def _named(by_group: Mapping[str, Sets]) -> tuple[dict[str, Source], dict[str, s
 
 def default_names(paths: Sequence[StrPath]) -> list[str]:
     """Each path's last part without its suffix, or as many parts as tell the paths apart."""
-    parts = [(*path.parent.parts, path.name if path.is_dir() else path.stem) for path in map(_absolute, paths)]
+    parts = list(map(_parts, paths))
     for count in range(1, max(map(len, parts), default=1) + 1):
         names = ["/".join(own[-count:]) for own in parts]
         if len({*names, NORMAL}) > len(names):
@@ -158,5 +158,7 @@ def default_names(paths: Sequence[StrPath]) -> list[str]:
     return [str(path) for path in paths]
 
 
-def _absolute(path: StrPath) -> Path:
-    return Path(os.path.normpath(Path(path).absolute()))
+def _parts(name: StrPath) -> tuple[str, ...]:
+    path = Path(os.path.normpath(Path(name).absolute()))
+    is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on a vocabulary given as a long list of words)
+    return *path.parent.parts, path.name if is_folder else path.stem

@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageEnhance
 from scipy import stats
 from torch import Tensor
-from torchvision.transforms.functional import gaussian_blur
 
 WEAK, STRONG = 0.3, 0.9
 
 
 def blur(image: Image.Image, sigma: float) -> Image.Image:
     """A 3 x 3 Gaussian with reflected borders."""
+    from torchvision.transforms.functional import gaussian_blur  # it takes seconds to import
+
     return gaussian_blur(image, [3, 3], [sigma, sigma]) if sigma else image
 
 

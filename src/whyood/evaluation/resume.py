@@ -4,20 +4,21 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 from torch import Tensor, nn
 
 from whyood.archive import read_archive, write_archive
-from whyood.errors import WhyoodError
+from whyood.errors import ImageError, WhyoodError
 from whyood.files import StrPath
 from whyood.images import Images, Source, open_source
+from whyood.images.decode import decode, digest
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +59,6 @@ class Steps:
             self.save(name, tree)
         return tree
 
-    def table(self, name: str, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-        return pd.DataFrame(self.once(name, lambda: compute().to_dict("list")))
-
     def _path(self, name: str) -> Path:
         assert self.folder is not None
         return self.folder / f"{name}-{self._key}.step"
@@ -95,8 +93,11 @@ def _parts(value: Any) -> Iterator[bytes]:
         for item in value:
             yield from _parts(item)
         yield b"end"
-    elif isinstance(value, np.ndarray | Image.Image):
-        yield repr(np.shape(value)).encode() + value.tobytes()
+    elif isinstance(value, np.ndarray):
+        yield repr(value.shape).encode() + value.tobytes()
+    elif isinstance(value, Image.Image):
+        with suppress(ImageError):  # it gets its error row when it is read
+            yield repr(digest(decode(value).image)).encode()
     elif isinstance(value, os.PathLike):
         path = Path(value)
         files = sorted(path.iterdir()) if path.is_dir() else [path] if path.exists() else []

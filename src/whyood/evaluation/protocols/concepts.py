@@ -41,12 +41,12 @@ class Finders:
         given = self._options = ModelOptions(**options)
         if unused := [key for key, value in options.items() if key not in _USED and value]:
             raise UsageError(f"this benchmark runs only an object model, so {unused[0]} would have no effect")
-        listed = vocabularies or {"default": given.vocabulary}
+        listed: Any = vocabularies or {"default": given.vocabulary}
         if not isinstance(listed, Mapping):
             listed = dict(zip(default_names(listed), listed, strict=True))
-        how: dict[str, Any] = {"device": given.device, "precision": given.precision}
+        how: dict[str, Any] = {"detections": given.detections, "device": given.device, "precision": given.precision}
         self._finders: dict[str, Any] = {
-            name: open_finder(given.object_model, words, given.detections, **how) for name, words in listed.items()
+            name: open_finder(given.object_model, words, **how) for name, words in listed.items()
         }
         self.names, self._weighted = list(self._finders), weighted
         self._ahead: dict[tuple[str, bytes], Detections] = {}
@@ -56,8 +56,13 @@ class Finders:
         finder, file = self._finders[vocabulary], self._options.detections
         return [finder.cache_key, finder.vocabulary, file and Path(file), self._weighted]
 
-    def sides(self, vocabulary: str, images: Source, test: Source | None, held_out: float, seed: int) -> Sides:
-        """Without `test` images, hold out a share of `images`. Copies of one image stay on one side."""
+    def sides(self, images: Source, test: Source | None, held_out: float, seed: int) -> dict[str, Sides]:
+        """By vocabulary. Without `test` images, hold out a share of `images`; copies of one stay on one side."""
+        found = {name: self._sides(name, images, test, held_out, seed) for name in self.names}
+        self._ahead.clear()  # what the cache already had
+        return found
+
+    def _sides(self, vocabulary: str, images: Source, test: Source | None, held_out: float, seed: int) -> Sides:
         readings = [self._read(vocabulary, source) for source in (images, test) if source]
         if test:
             Contents.of(readings[1]).refuse_shared(Contents.of(readings[0]))

@@ -14,6 +14,7 @@ _ENTRY = re.compile(r'"?(.+?)"?[\s,;]+"?(-?\d+)"?[\s,;]*')
 
 def data_folder(root: Path) -> Path:
     """The folder that holds the lists and images: `root`, or its `data` as in a checkout of OpenOOD."""
+    root = root.expanduser()
     for folder in (root, root / "data"):
         if (folder / LISTS).is_dir():
             return folder

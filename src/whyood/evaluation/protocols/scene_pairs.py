@@ -80,19 +80,18 @@ def scene_pairs(
     contents = {scene: resume and fingerprint(sources[scene], tests.get(scene)) for scene in names}
     finders = Finders(options, vocabularies, weighted=weighted)
     drawn = [pair for pair in PAPER if pair in chosen] or chosen[:1]
+    sides = cache(lambda scene: finders.sides(sources[scene], tests.get(scene), held_out, seed))
 
-    rows, failures = [], {}
+    rows = []
+    failures: dict[str, str] = {}
     figures: dict[Pair, dict[str, dict[str, np.ndarray]]] = {}
     with progress.task("Scene pairs", len(finders.names) * len(chosen) * len(embedders)) as advance:
         for vocabulary in finders.names:
             steps = Steps(resume, finders.identity(vocabulary), scorers, held_out, seed)
-            sides = cache(
-                lambda scene, words=vocabulary: finders.sides(words, sources[scene], tests.get(scene), held_out, seed)
-            )
             for pair, embedder in product(chosen, embedders):
                 draw = pair in drawn and vocabulary == finders.names[0]
                 step = steps.given([contents[scene] for scene in pair], embedder, draw)
-                cell = step.once("pair", partial(_cell, sides, pair, embedder, scorers, seed, draw))
+                cell = step.once("pair", partial(_cell, sides, pair, vocabulary, embedder, scorers, seed, draw))
                 place = {"normal": pair[0], "unusual": pair[1], "group": _group(pair), "vocabulary": vocabulary}
                 rows += [place | {"embedder": embedder} | row for row in cell["rows"]]
                 failures |= dict(cell["failures"])
@@ -108,10 +107,12 @@ def scene_pairs(
     return ScenePairs(summary.assign(pairs=means.size()).reset_index(), list(failures.items()), notes, table, curves)
 
 
-def _cell(sides: Any, pair: Pair, embedder: str, scorers: list[str], seed: int, draw: bool) -> dict[str, Any]:
+def _cell(
+    sides: Any, pair: Pair, vocabulary: str, embedder: str, scorers: list[str], seed: int, draw: bool
+) -> dict[str, Any]:
     """One embedder with each scorer. Without supervision, the embedder too sees the normal scene alone."""
-    normal: Sides = sides(pair[0])
-    unusual: Sides = sides(pair[1])
+    normal: Sides = sides(pair[0])[vocabulary]
+    unusual: Sides = sides(pair[1])[vocabulary]
 
     @cache
     def embedded(supervised: bool) -> dict[str, list[np.ndarray]]:
@@ -119,7 +120,8 @@ def _cell(sides: Any, pair: Pair, embedder: str, scorers: list[str], seed: int, 
         train = np.split(rows, [len(normal.train)]) if supervised else [rows, embedding(unusual.train)]
         return {"train": train, "test": [embedding(normal.test), embedding(unusual.test)]}
 
-    rows, curves = [], []
+    rows = []
+    curves: list[np.ndarray] = []
     for name in scorers:
         scorer = SCORERS[name](seed)
         parts = embedded(scorer.supervised)
@@ -154,7 +156,7 @@ def _group(pair: Pair) -> str:
 
 def _by_scene(images: Images, labels: dict[str, str], split: str, per_class: int | None) -> dict[str, Source]:
     """Each scene's images. From LSUN's folder that is one database, so that no other is read."""
-    found = databases(Path(images)) if isinstance(images, str | os.PathLike) else []
+    found = databases(Path(images).expanduser()) if isinstance(images, str | os.PathLike) else []
     lsun = {scene_and_split(folder): folder for folder in found}
     whole = None if lsun else repeatable(images)
     sources = {}

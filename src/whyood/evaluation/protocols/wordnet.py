@@ -60,7 +60,7 @@ def wordnet(
     sources = [replace(of_classes(source, own, per_class), name=f"the group {name}") for name, own in members.items()]
     finders = Finders(options, None, weighted=weighted)
     steps = Steps(resume, finders.identity(finders.names[0]), sources, scorers, held_out, seed)
-    sides = cache(lambda: [finders.sides(finders.names[0], own, None, held_out, seed) for own in sources])
+    sides = cache(lambda: [finders.sides(own, None, held_out, seed)[finders.names[0]] for own in sources])
 
     cells = []
     with progress.task("Embedders", len(embedders)) as advance:
