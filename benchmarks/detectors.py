@@ -18,18 +18,20 @@ from whyood.detectors import ODIN, Context, Gram, Need, Store, create
 from whyood.models.network import Network
 from whyood.models.preprocess import IMAGENET
 
-SIZES = {"small": (10, 512), "large": (1000, 2048)}
-TRAINING_ROWS, NEW_ROWS = 50_000, 10_000
+# Classes, features and rows to score.
+SIZES = {"small": (10, 512, 50_000), "large": (1000, 2048, 10_000)}
+TRAINING_ROWS = 50_000
 NAMES = "msp maxlogit energy gen klm gradnorm react dice ash scale she fdbd nci vim mds rmds knn nnguide"
 # For the slowest: how many rows the peer scores, and how many at once. Its DICE takes 8 MB a row at the large size.
 PEER_ROWS = {
-    "small": {"knn": (2000, 2000), "nnguide": (2048, 256)},
+    "small": dict.fromkeys(["gradnorm", "mds", "rmds", "dice"], (10_000, 10_000, 256))
+    | {"knn": (2000, 2000), "nnguide": (2048, 256)},
     "large": {"mds": (64, 64), "rmds": (64, 64), "dice": (64, 2), "gradnorm": (64, 2), "knn": (1000, 1000)}
     | {"nnguide": (1024, 256)},
 }
 
 
-def made_up(classes, width):
+def made_up(classes, width, new):
     """Training rows, new rows and a head. Features are correlated and not negative, and classes overlap.
 
     Half of the new rows are of the known classes, and half of none.
@@ -45,7 +47,7 @@ def made_up(classes, width):
         features[:known] += means[labels[:known]]
         return Rows(features.relu_(), head(features), labels)[torch.randperm(count, generator=random)]
 
-    return rows(TRAINING_ROWS, TRAINING_ROWS), rows(NEW_ROWS, NEW_ROWS // 2), head
+    return rows(TRAINING_ROWS, TRAINING_ROWS), rows(new, new // 2), head
 
 
 def timed(job, budget=0.2):
@@ -71,11 +73,13 @@ def peer_rate(score, rows, batch):
 
 def on_arrays(size, names):
     train, new, head = made_up(*SIZES[size])
+    fit_peer("msp", train, head)  # imports the peer
     for name in names:
         ours = create(name)
         fit, _ = timed(partial(ours.fit, head=head, **arrays(train, ours.needs)))
         ours.score(**arrays(new[:64], ours.scoring_needs))
-        rate = len(new) / timed(partial(ours.score, **arrays(new, ours.scoring_needs)))[0]
+        rows = new[:10_000] if name in ("knn", "nnguide") else new
+        rate = len(rows) / timed(partial(ours.score, **arrays(rows, ours.scoring_needs)))[0]
         peer_fit, score = timed(partial(fit_peer, name, train, head))
         count, *batches = PEER_ROWS[size].get(name, (len(new), len(new), 256))
         learns = any(key.endswith("_") for key in vars(ours))

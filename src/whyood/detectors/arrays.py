@@ -49,9 +49,14 @@ def as_signals(
     return signals
 
 
+def is_finite(signals: Signals) -> bool:
+    """One total a tensor shows whether it holds any NaN or infinity."""
+    return all(math.isfinite(tensor.sum()) for tensor in signals.measured())
+
+
 def require_finite(signals: Signals) -> None:
-    """Name the first row that holds NaN or infinity. One total a tensor shows whether there is any."""
-    if not all(math.isfinite(tensor.sum()) for tensor in signals.measured()):
+    """Name the first row that holds NaN or infinity."""
+    if not is_finite(signals):
         bad = (~signals.finite_rows()).nonzero()
         if len(bad):
             raise WhyoodError(f"row {int(bad[0])} holds NaN or infinity")

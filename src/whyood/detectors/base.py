@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from whyood.archive import read_archive, write_archive
-from whyood.detectors.arrays import as_signals, require_all_named, require_finite
+from whyood.detectors.arrays import as_signals, is_finite, require_all_named, require_finite
 from whyood.detectors.logits import logits_of, predicted
 from whyood.detectors.settings import check_types, format_value, setting_names
 from whyood.errors import NotFittedError, UnsuitedError, UsageError, WhyoodError
@@ -164,8 +164,13 @@ class Detector:
             column = getattr(store.signals, name)
             if column is not None and column.shape[1] != width:
                 raise WhyoodError(f"{self.name} was fitted on {width} {_WIDTHS[name]}, not {column.shape[1]}")
+        parts = []
         with self._working():
-            parts = [torch.as_tensor(self._score(batch)).numpy(force=True) for batch in self._batches(store, needs)]
+            for batch in self._batches(store, needs):
+                # A batch at a time, since scoring then finds it in the processor's cache.
+                if data is None and not self.spreads_nan and not is_finite(batch):
+                    require_finite(store.signals)
+                parts.append(torch.as_tensor(self._score(batch)).numpy(force=True))
         scores = np.concatenate(parts, dtype=np.float64) if parts else np.zeros(0)
         if self.spreads_nan and not np.isfinite(scores).all():
             require_finite(store.signals)
@@ -242,8 +247,7 @@ class Detector:
         """Full precision and no gradients, whatever the caller has on; and refusals that name the method."""
         network = self.context.network
         try:
-            with ExitStack() as modes:
-                modes.enter_context(torch.no_grad())
+            with torch.no_grad(), ExitStack() as modes:
                 for device in {"cpu", network.device.type if network else "cpu"}:
                     if torch.is_autocast_enabled(device):
                         modes.enter_context(torch.autocast(device, enabled=False))
@@ -273,7 +277,7 @@ class Detector:
     def _read(self, data: Store | Signals | None, arrays: dict[str, Any], needs: Need, *, fitting: bool) -> Store:
         if data is None:
             data = as_signals(self.taps, **arrays)
-            if not self.spreads_nan:
+            if fitting and not self.spreads_nan:
                 require_finite(data)
         elif arrays or not isinstance(data, Store | Signals):
             raise UsageError(f"name the arrays that {self.name} is given, as in features=...")

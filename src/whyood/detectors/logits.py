@@ -62,7 +62,7 @@ def probabilities(logits: Tensor, temperature: float = 1) -> Tensor:
 def log_sum_exp(logits: Tensor, temperature: float = 1) -> Tensor:
     """T·log Σ_c exp(z_c/T), in float64."""
     top, shares = odds(logits, temperature)
-    return shares.sum(1).double().log_().mul_(temperature).add_(top)
+    return top.double().add_(shares.sum(1).log_().double(), alpha=temperature)
 
 
 def top_probability(logits: Tensor, temperature: float = 1) -> Tensor:
