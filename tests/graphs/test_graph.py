@@ -26,6 +26,13 @@ def test_weight_is_one_plus_distance_times_overlap(options, weight):
     assert (found.nodes.tolist(), found.counts.tolist(), found.weights.shape) == ([2, 5], [2, 1], (2, 2))
 
 
+def test_with_one_name_a_weaker_name_for_the_same_box_makes_no_node():
+    boxes = [[0, 0, 20, 20], [1, 0, 21, 20], [0, 0, 20, 20], [100, 0, 120, 20]]
+    found = graph(boxes, [1, 2, 3, 4], [0.9, 0.8, 0.9, 0.6], one_name=True)
+    assert (found.nodes.tolist(), len(found.objects)) == ([1, 3, 4], 4)
+    assert graph(boxes, [1, 2, 3, 4], [0.9, 0.8, 0.9, 0.6]).nodes.tolist() == [1, 2, 3, 4]
+
+
 def test_weights_do_not_depend_on_resolution():
     np.testing.assert_allclose(graph(np.multiply(BOXES, 7), size=(3584, 1792)).weights, graph().weights)
 

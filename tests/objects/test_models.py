@@ -131,8 +131,8 @@ def test_a_result_depends_on_neither_the_batch_nor_the_other_names(tiny):
 
 
 def test_overlaps_are_suppressed_within_a_concept_only():
-    corners = torch.tensor([[0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 40, 10], [50, 0, 60, 10.0]])
-    scores = torch.tensor([[0.9, 0], [0.8, 0.7], [0.1, 0.001], [0.99, 0]])
+    corners = torch.tensor([[0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 40, 10], [50, 0, 60, 10.0], [2, 2, 5, 5]])
+    scores = torch.tensor([[0.9, 0], [0.8, 0.7], [0.1, 0.001], [0.99, 0], [0.6, 0]])
     found = suppress(corners, scores, (30, 10), threshold=0.5)
     assert found.boxes.tolist() == [[0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 30, 10]]
     assert found.concepts.tolist() == [0, 1, 0]

@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.vcn.rooms import KINDS, WORDS, room, rooms
+from tests.vcn.rooms import KINDS, PLACES, WORDS, room, rooms
 from whyood.detectors import VCN, Context, Signals, create
 from whyood.detectors.contract import check_detector
 from whyood.detectors.vcn import SCORERS, ConceptClassifier
@@ -42,9 +42,12 @@ def test_every_embedder_and_scorer_ranks_explains_and_saves(settings, tmp_path):
     assert loaded.explain(DINING[0]) == detector.explain(DINING[0])
 
 
-@pytest.mark.parametrize("setting", [{"weighted": False}, {"merge": "sum"}, {"threshold": 0.9}], ids=str)
+@pytest.mark.parametrize(
+    "setting", [{"weighted": False}, {"merge": "sum"}, {"threshold": 0.9}, {"one_name": False}], ids=str
+)
 def test_each_setting_changes_the_scores(setting):
-    assert not np.allclose(fitted(DINING, **setting).score(objects=DINING), fitted(DINING).score(objects=DINING))
+    new = [*DINING, room(["dining table", "sofa"], sofa=PLACES["dining table"])]
+    assert not np.allclose(fitted(DINING, **setting).score(objects=new), fitted(DINING).score(objects=new))
 
 
 def test_examples_make_the_default_supervised():
@@ -83,12 +86,13 @@ def test_an_effect_is_what_the_score_loses_without_the_object(ood):
     without = dataclasses.replace(odd, boxes=odd.boxes[:3], concepts=odd.concepts[:3], scores=odd.scores[:3])
     evidence, scores = detector.explain(odd), detector.score(objects=[odd, without])
     assert (evidence.findings[0].concept, evidence.findings[0].share) == ("chair", 0)
-    assert (evidence.score, evidence.findings[0].effect) == pytest.approx((scores[0], scores[0] - scores[1]))
+    assert evidence.score == pytest.approx(scores[0])
+    assert evidence.findings[0].effect == pytest.approx(scores[0] - scores[1], rel=0.1)
 
 
 def test_the_usual_objects_in_an_unusual_arrangement():
     upside_down = room(KINDS["living"], sofa=(20, 20, 150, 90), picture=(50, 130, 120, 180))
-    texts = [finding.text for finding in fitted().explain(upside_down).findings if finding.relation]
+    texts = [finding.text for finding in fitted().explain(upside_down).findings]
     assert set(texts[:2]) == {"a sofa above a picture", "no picture above a sofa"}
 
 
@@ -133,7 +137,7 @@ def test_the_bank_is_capped_and_drawn_and_keeps_pictures_only_if_allowed(keep_im
 
     [section] = draw(evidence, picture)
     assert "$cat^{$ where none is usual" in section.text
-    here, _, there, _ = (np.asarray(tile.image) for tile in section.rows[0].tiles)
+    here, there = (np.asarray(row.tiles[0].image) for row in section.rows)
     for image, colour, box in (
         (here, (0xC8, 0x40, 0x1E), evidence.scene),
         (there, (0x1F, 0x62, 0xB8), evidence.nearest),

@@ -15,11 +15,11 @@ def to_networkx(graph: ConceptGraph, vocabulary: Sequence[str] | None, isolated:
     out = nx.Graph(n_concepts=graph.n_concepts, threshold=graph.threshold)
     nodes = graph.nodes.tolist()
     out.add_nodes_from(range(graph.n_concepts) if isolated else nodes, count=0, confidence=0.0)
-    for concept, score, box in graph.objects.tolist():
+    for concept, score, box, alias in graph.objects.tolist():
         if concept in out:
             node = out.nodes[concept]
             node["confidence"] = max(node["confidence"], score)
-            node.setdefault("objects", []).append((score, box.tolist()))
+            node.setdefault("objects", []).append((score, box.tolist(), alias))
     nx.set_node_attributes(out, dict(zip(nodes, graph.counts.tolist(), strict=True)), "count")
     if vocabulary is not None:
         nx.set_node_attributes(out, dict(enumerate(vocabulary)), "name")
@@ -57,7 +57,7 @@ def from_networkx(graph: Any, vocabulary: Sequence[str] | None) -> ConceptGraph:
         count = attributes.get("count", int(named or concept in joined or len(graph) < n_concepts))
         if count:
             present.add(concept)
-        whole_frame = [(attributes.get("confidence", 1.0), (0, 0, 1, 1))] * count
+        whole_frame = [(attributes.get("confidence", 1.0), (0, 0, 1, 1), False)] * count
         objects += [(concept, *found) for found in attributes.get("objects", whole_frame)]
 
     nodes = sorted(present)

@@ -18,8 +18,9 @@ _WITH, _BESIDE, _OVERLAPPING, _ABOVE, _WITHIN = range(5)
 
 #: Distances are in pixels of the image scaled to this shorter side, whatever its resolution.
 UNIT_SIDE = 256
+_ALIAS_IOU = 0.7
 
-OBJECT = np.dtype([("concept", "i4"), ("score", "f4"), ("box", "f4", 4)])
+OBJECT = np.dtype([("concept", "i4"), ("score", "f4"), ("box", "f4", 4), ("alias", "?")], align=True)
 LINK = np.dtype([("first", "i4"), ("relation", "i4"), ("second", "i4"), ("strength", "f4")])
 
 
@@ -34,7 +35,7 @@ class ConceptGraph:
         nodes: (k,) the concepts that are present, ascending.
         weights: (k, k) their edge weights; symmetric, and 0 where there is no edge.
         objects: An `OBJECT` record for each box, with corners as fractions of the image. Those
-            that score below `threshold` make no node, and are kept as soft evidence.
+            that score below `threshold`, or are an `alias`, make no node and are kept as soft evidence.
         links: A `LINK` record for each way in which two concepts lie to each other.
         threshold: The score from which a box counts as an object.
     """
@@ -58,12 +59,14 @@ class ConceptGraph:
         threshold: float = 0.5,
         weighted: bool = True,
         merge: str = "max",
+        one_name: bool = False,
     ) -> "ConceptGraph":
         """Join every two concepts found in an image of `size` (width, height).
 
         `boxes` are x1, y1, x2, y2 in pixels. Two objects give the weight 1 + (distance between
         their centres) * IoU, or 1 if not `weighted`. Where concepts have several objects,
-        `merge` takes the `max`, `mean` or `sum` over the pairs.
+        `merge` takes the `max`, `mean` or `sum` over the pairs. With `one_name`, a box that lies where a
+        surer one of another concept does is an alias: a couch that also looks a little like a bed is no bed.
         """
         corners = np.asarray(boxes, dtype=np.float64)
         if corners.size and corners.shape[1:] != (4,):
@@ -80,9 +83,12 @@ class ConceptGraph:
             raise WhyoodError(f"concepts must be indices into a vocabulary of {n_concepts} names")
         if not np.isfinite(corners.sum() + sure.sum()) or min(size) <= 0:
             raise WhyoodError("boxes and scores must be finite, and the image's size positive")
-        objects = np.empty(len(ids), OBJECT)
+        objects = np.zeros(len(ids), OBJECT)
         objects["concept"], objects["score"] = ids, sure
         objects["box"] = corners / (*size, *size)
+        if one_name:
+            counted = is_found(objects, threshold)
+            objects["alias"][counted] = _aliases(objects[counted])
         return cls.from_objects(objects, size, n_concepts, threshold, weighted, merge)
 
     @classmethod
@@ -100,7 +106,7 @@ class ConceptGraph:
             raise WhyoodError(f"merge must be max, mean or sum, not {merge!r}")
         if not threshold > 0:
             raise WhyoodError(f"threshold must be above 0, not {threshold!r}")
-        found = objects[objects["score"] >= threshold]
+        found = objects[is_found(objects, threshold)]
         found = found[np.argsort(found["concept"], kind="stable")]
         starts = np.flatnonzero(np.diff(found["concept"], prepend=-1))
         nodes = found["concept"][starts].astype(np.int64)
@@ -123,8 +129,8 @@ class ConceptGraph:
 
     @property
     def found(self) -> np.ndarray:
-        """The objects that reach the threshold."""
-        return self.objects[self.objects["score"] >= self.threshold]
+        """The objects that make the nodes."""
+        return self.objects[is_found(self.objects, self.threshold)]
 
     @property
     def counts(self) -> np.ndarray:
@@ -159,6 +165,16 @@ class ConceptGraph:
         return from_networkx(graph, vocabulary)
 
 
+def is_found(objects: np.ndarray, threshold: float | np.ndarray) -> np.ndarray:
+    """Which `OBJECT` records count as objects, and not only as soft evidence."""
+    return (objects["score"] >= threshold) & ~objects["alias"]
+
+
+def stack(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Arrays of one record type as one, read-only. np.concatenate compares the types, at many times the cost."""
+    return np.frombuffer(b"".join([part.tobytes() for part in parts]), parts[0].dtype)
+
+
 def prominence(objects: np.ndarray, threshold: float | np.ndarray) -> np.ndarray:
     """How much each object stands out: its score, in thresholds, times the root of its area."""
     box = objects["box"].astype(np.float64)
@@ -166,15 +182,26 @@ def prominence(objects: np.ndarray, threshold: float | np.ndarray) -> np.ndarray
     return objects["score"] / threshold * np.sqrt(area)
 
 
-def _pairs(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The weight of each two boxes, and how box i lies to box j (-1 where j to i says it)."""
+def _overlaps(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each box's area, and for each two boxes their shared area and IoU."""
     x1, y1, x2, y2 = boxes.T
     areas = np.maximum(x2 - x1, 0) * np.maximum(y2 - y1, 0)
     shared = np.maximum(np.minimum.outer(x2, x2) - np.maximum.outer(x1, x1), 0)
     shared *= np.maximum(np.minimum.outer(y2, y2) - np.maximum.outer(y1, y1), 0)
-    right, down = (np.subtract.outer(sums, sums) / 2 for sums in (x1 + x2, y1 + y2))
-    union = np.maximum(np.add.outer(areas, areas) - shared, 1e-12)
-    weights = 1 + np.hypot(right, down) * shared / union
+    return areas, shared, shared / np.maximum(np.add.outer(areas, areas) - shared, 1e-12)
+
+
+def _aliases(objects: np.ndarray) -> np.ndarray:
+    scores, concepts = objects["score"], objects["concept"]
+    rivals = (scores[:, None] < scores) & (concepts[:, None] != concepts)
+    return (rivals & (_overlaps(objects["box"])[2] > _ALIAS_IOU)).any(axis=1)
+
+
+def _pairs(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weight of each two boxes, and how box i lies to box j (-1 where j to i says it)."""
+    areas, shared, iou = _overlaps(boxes)
+    right, down = (np.subtract.outer(sums, sums) / 2 for sums in (boxes[:, :2] + boxes[:, 2:]).T)
+    weights = 1 + np.hypot(right, down) * iou
 
     relations = np.where(np.abs(right) >= np.abs(down), _BESIDE, np.where(down < 0, _ABOVE, -1))
     relations[shared > 0.1 * np.minimum.outer(areas, areas)] = _OVERLAPPING

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from whyood.graphs.base import Embedder
-from whyood.graphs.graph import LINK, OBJECT, ConceptGraph, link_keys, prominence
+from whyood.graphs.graph import ConceptGraph, is_found, link_keys, prominence, stack
 from whyood.graphs.terms import Extractor, Terms, chunks, largest, totals
 from whyood.graphs.tokens import concept_tokens
 
@@ -111,24 +111,23 @@ class ConceptWL(_Named):
         return [_Part(lambda graphs: concept_tokens(graphs, self.rounds), emptiness=0.5)]
 
 
-def _stack(records: list[np.ndarray], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+def _stack(records: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The records of many graphs as one array, and the graph of each."""
     rows = np.repeat(np.arange(len(records)), [len(part) for part in records])
-    # np.concatenate would compare the record types one pair at a time, at many times the cost.
-    return rows, np.frombuffer(b"".join([part.tobytes() for part in records]), dtype)
+    return rows, stack(records)
 
 
 def _objects(graphs: Sequence[ConceptGraph]) -> tuple[Terms, np.ndarray, np.ndarray]:
     """Terms of each object's score in thresholds; the objects; and their thresholds."""
-    rows, objects = _stack([graph.objects for graph in graphs], OBJECT)
+    rows, objects = _stack([graph.objects for graph in graphs])
     thresholds = np.array([graph.threshold for graph in graphs], dtype=np.float32)[rows]
     scores = objects["score"].astype(np.float64) / thresholds
     return Terms(rows, objects["concept"].astype(np.int64), scores), objects, thresholds
 
 
 def _counts(graphs: Sequence[ConceptGraph]) -> Terms:
-    terms = _objects(graphs)[0]
-    terms = terms._replace(values=1.0 * (terms.values >= 1)).merged()
+    terms, objects, thresholds = _objects(graphs)
+    terms = terms._replace(values=1.0 * is_found(objects, thresholds)).merged()
     return terms._replace(values=np.log1p(terms.values))
 
 
@@ -148,7 +147,7 @@ def _prominences(graphs: Sequence[ConceptGraph]) -> Terms:
 
 def _relations(graphs: Sequence[ConceptGraph]) -> Terms:
     """Each link's strength, raised by the weight of its edge."""
-    rows, links = _stack([graph.links for graph in graphs], LINK)
+    rows, links = _stack([graph.links for graph in graphs])
     weights = [
         graph.weights[
             graph.nodes.searchsorted(graph.links["first"]),

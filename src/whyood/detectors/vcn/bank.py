@@ -13,7 +13,7 @@ from whyood.detectors.vcn.embedding import Embedding, GraphRule
 from whyood.detectors.vcn.evidence import ConceptSummary, Scene, UsualConcepts
 from whyood.detectors.vcn.wording import distinct_names
 from whyood.graphs import ConceptGraph
-from whyood.graphs.graph import OBJECT, link_keys, prominence
+from whyood.graphs.graph import OBJECT, is_found, link_keys, prominence, stack
 from whyood.models.signals import Signals
 
 _MOST_USUAL = 10
@@ -34,10 +34,10 @@ class Norms:
 
     @classmethod
     def of(cls, graphs: Sequence[ConceptGraph]) -> "Norms":
-        objects = np.concatenate([graph.objects for graph in graphs])
+        objects = stack([graph.objects for graph in graphs])
         owners = np.repeat(np.arange(len(graphs)), [len(graph.objects) for graph in graphs])
         thresholds = np.array([graph.threshold for graph in graphs], np.float32)[owners]
-        amounts, sure = prominence(objects, thresholds), objects["score"] >= thresholds
+        amounts, sure = prominence(objects, thresholds), is_found(objects, thresholds)
         typical = {}
         for concept in np.flatnonzero(2 * np.bincount(objects["concept"]) >= len(graphs)).tolist():
             own = objects["concept"] == concept
@@ -57,7 +57,7 @@ class Bank:
     def __init__(self, packed: dict[str, Any], rule: GraphRule, embedding: Embedding, context: Context) -> None:
         self._packed, self._context = packed, context
         self.names = distinct_names(context.vocabulary)
-        objects = np.empty(len(packed["objects"]["concept"]), OBJECT)
+        objects = np.zeros(len(packed["objects"]["concept"]), OBJECT)
         for name, column in packed["objects"].items():
             objects[name] = column
         parts = zip(np.split(objects, packed["ends"][:-1]), packed["sizes"], packed["thresholds"].tolist(), strict=True)
@@ -76,9 +76,9 @@ class Bank:
     def pack(signals: Signals, rule: GraphRule, keep_images: bool) -> dict[str, Any]:
         assert signals.objects is not None
         graphs = rule(signals.objects)
-        objects = np.concatenate([graph.objects for graph in graphs])
+        objects = stack([graph.objects for graph in graphs])
         return {
-            "objects": {name: np.ascontiguousarray(objects[name]) for name in OBJECT.names or ()},
+            "objects": {name: objects[name].copy() for name in OBJECT.names or ()},
             "ends": np.cumsum([len(graph.objects) for graph in graphs]),
             "sizes": np.array([found.size for found in signals.objects]),
             "thresholds": np.array([graph.threshold for graph in graphs]),

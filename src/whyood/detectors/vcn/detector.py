@@ -28,7 +28,8 @@ class VCN(Detector):
 
     The objects make a graph, an `embedder` makes that a row of numbers, and a `scorer` judges the row. With
     "auto", the scorer is `logistic` where there are examples of unusual images, and `prototypes` otherwise.
-    `threshold` replaces the object model's own, and `bank` normal graphs are kept for explanations.
+    `threshold` replaces the object model's own. With `one_name`, an object that is found under several names is
+    a node under the surest only. `bank` normal graphs are kept for explanations.
     Ganguly, Gupta and Chaudhary, "Visual Concept Networks", 2024.
     """
 
@@ -37,6 +38,7 @@ class VCN(Detector):
     weighted: bool = True
     merge: Literal["max", "mean", "sum"] = "max"
     threshold: float | None = None
+    one_name: bool = True
     bank: int = 1000
 
     needs = Need.OBJECTS
@@ -115,11 +117,7 @@ class VCN(Detector):
         findings = find(
             graph, found.size, bank.graphs[nearest], bank.norms(rows[0]), bank.names, self._rule, self._graph_scores
         )
-        text = (
-            sentence(findings)
-            if len(found)
-            else ", ".join(["nothing that the vocabulary names", *(f.text for f in findings[:2])])
-        )
+        text = sentence(findings, empty=not len(found))
         scene = Scene.of(graph, bank.names, found.size)
         return ConceptEvidence(float(self._scorer.score(rows)[0]), text, findings, scene, bank.scene(nearest))
 
@@ -137,7 +135,7 @@ class VCN(Detector):
 
     @property
     def _rule(self) -> GraphRule:
-        return GraphRule(len(self.context.vocabulary), self.weighted, self.merge, self.threshold)
+        return GraphRule(len(self.context.vocabulary), self.weighted, self.merge, self.threshold, self.one_name)
 
     @cached_property
     def _embedding(self) -> Embedding:

@@ -21,6 +21,7 @@ class GraphRule:
     weighted: bool = True
     merge: str = "max"
     threshold: float | None = None
+    one_name: bool = True
 
     def __call__(self, detections: Iterable[Detections]) -> list[ConceptGraph]:
         return [self._graph(found) for found in detections]
@@ -37,6 +38,7 @@ class GraphRule:
             threshold=self.threshold or found.threshold,
             weighted=self.weighted,
             merge=self.merge,
+            one_name=self.one_name,
         )
 
     def rebuilt(self, objects: np.ndarray, size: tuple[int, int], threshold: float) -> ConceptGraph:

@@ -46,7 +46,7 @@ class Scene:
             if weight := weights.pop((min(first, second), max(first, second)), None):
                 edges.append(Edge(names[first], RELATIONS[relation], names[second], weight))
         nodes = {names[concept]: count for concept, count in zip(graph.nodes, graph.counts.tolist(), strict=True)}
-        boxes = [Box(names[concept], score, tuple(box.tolist())) for concept, score, box in graph.found.tolist()]
+        boxes = [Box(names[concept], score, tuple(box.tolist())) for concept, score, box, _ in graph.found.tolist()]
         return cls(nodes, edges, boxes, size)
 
 
@@ -54,8 +54,8 @@ class Scene:
 class Finding:
     """One concept, or one relation between two, that raises the score.
 
-    `effect` is how far the score falls when this alone is made as in normal images. `count` and `usual` are
-    the number of objects here and in those images, and `share` is the fraction of normal images that have any.
+    `effect` is how far the score falls when this is made as in normal images. `count` and `usual` are the numbers
+    of objects here and in the median normal image, and `share` is the fraction of normal images that have any.
     """
 
     change: Literal["unexpected", "missing"]

@@ -1,7 +1,6 @@
-"""What raises an image's score, found by changing one thing at a time and scoring the graph again.
+"""What raises an image's score, found by making parts of its graph normal and scoring it again.
 
-That is true to any embedder and scorer: a concept or relation is named only if making it as in normal images
-lowers the score.
+That is true to any embedder and scorer: a concept or relation is named only if making it normal lowers the score.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -14,14 +13,17 @@ from whyood.detectors.vcn.embedding import GraphRule
 from whyood.detectors.vcn.evidence import Finding
 from whyood.detectors.vcn.wording import concept_text, relation_text
 from whyood.graphs import RELATIONS, ConceptGraph
-from whyood.graphs.graph import link_keys, prominence
+from whyood.graphs.graph import is_found, link_keys, prominence, stack
 
 # How many of a graph's concepts, and of its relations, are tried: the most prominent.
 _MOST_TRIED = 12
 # An effect below this share of the largest is left out.
 _LEAST_EFFECT = 0.02
+# A concept or relation that fewer normal images have than this is rare.
+_RARE = 0.1
 
-Trial = tuple[Finding, ConceptGraph]
+Swaps = dict[int, np.ndarray]
+"""For some concepts, the objects that take the place of a graph's own."""
 
 
 def find(
@@ -33,46 +35,71 @@ def find(
     rule: GraphRule,
     score: Callable[[Sequence[ConceptGraph]], np.ndarray],
 ) -> list[Finding]:
-    """The findings by effect, against the `norms` of its kind and against the nearest normal graph, `other`."""
-    trials = [*_concepts(graph, other, size, norms, names, rule), *_relations(graph, other, norms, names)]
-    own, *changed = score([graph, *(trial for _, trial in trials)]).tolist()
-    findings = [replace(finding, effect=own - new) for (finding, _), new in zip(trials, changed, strict=True)]
-    findings.sort(key=lambda finding: -finding.effect)
-    least = max(1e-6 * max(abs(own), 1e-3), _LEAST_EFFECT * findings[0].effect if findings else 0)
-    return [finding for finding in findings if finding.effect > least]
+    """The findings by effect, against the `norms` of its kind and against the nearest normal graph, `other`.
+
+    Concepts interact: taking a table away may only make its chairs stand out. So a concept's effect is the mean
+    of the fall in the score when it is made normal first and when last, which estimates its Shapley value.
+    """
+    swaps = _normal_objects(graph, other, norms)
+    singles = [{concept: objects} for concept, objects in swaps.items()]
+    rests = [{key: objects for key, objects in swaps.items() if key != concept} for concept in swaps]
+    relations = list(_relations(graph, other, norms, names))
+    swapped = [_swapped(graph, some, size, rule) for some in (swaps, *singles, *rests)]
+    scores = score([graph, *swapped, *(trial for _, trial in relations)])
+    (own, normal), first, last, relinked = np.split(scores, np.cumsum([2, len(swaps), len(swaps)]))
+
+    findings = [_concept(graph, concept, objects, norms, names) for concept, objects in swaps.items()]
+    findings += [finding for finding, _ in relations]
+    effects = np.concatenate([(own - first + last - normal) / 2, own - relinked]).tolist()
+    least = max(1e-6 * max(abs(own), 1e-3), _LEAST_EFFECT * max(effects, default=0))
+    kept = [
+        replace(finding, effect=effect) for finding, effect in zip(findings, effects, strict=True) if effect > least
+    ]
+    return sorted(kept, key=lambda finding: -finding.effect)
 
 
-def _concepts(
-    graph: ConceptGraph, other: ConceptGraph, size: tuple[int, int], norms: Norms, names: Sequence[str], rule: GraphRule
-) -> Iterator[Trial]:
-    """Each concept's objects swapped for the typical ones; or, for a concept of the nearest graph alone, for its."""
+def _normal_objects(graph: ConceptGraph, other: ConceptGraph, norms: Norms) -> Swaps:
+    """The typical objects of the concepts that stand out in the graph, in normal images or in the nearest one."""
     usual = [concept for concept, _ in norms.concepts.most_common(_MOST_TRIED)]
-    lacking = [concept for concept in _prominent(other) if concept in other.nodes and concept not in graph.nodes]
-    for concept in dict.fromkeys([*_prominent(graph), *usual, *lacking]):
-        own = graph.objects["concept"] == concept
-        here, typical = graph.objects[own], norms.typical.get(concept, graph.objects[:0])
-        if concept in lacking and typical["score"].max(initial=0) < graph.threshold:
-            typical = other.objects[other.objects["concept"] == concept]
-        if not len(here) and not len(typical):
-            continue
-        (count, amount), (normal, normal_amount) = (_amount(objects, graph.threshold) for objects in (here, typical))
-        more = (count, amount) > (normal, normal_amount)
-        share = norms.concepts[concept] / norms.images
-        text = concept_text(names[concept], count, normal, more)
-        finding = Finding("unexpected" if more else "missing", names[concept], 0.0, count, normal, share, text)
-        yield finding, rule.rebuilt(np.concatenate([graph.objects[~own], typical]), size, graph.threshold)
+    concepts = dict.fromkeys([*_prominent(graph), *usual, *_prominent(other)])
+    seen = set(graph.objects["concept"].tolist()) | norms.typical.keys()
+    return {concept: norms.typical.get(concept, graph.objects[:0]) for concept in concepts if concept in seen}
 
 
-def _relations(graph: ConceptGraph, other: ConceptGraph, norms: Norms, names: Sequence[str]) -> Iterator[Trial]:
+def _swapped(graph: ConceptGraph, swaps: Swaps, size: tuple[int, int], rule: GraphRule) -> ConceptGraph:
+    """Concepts that stay keep their edges, so that a relation's effect is never put down to a concept."""
+    others = graph.objects[~np.isin(graph.objects["concept"], list(swaps))]
+    changed = rule.rebuilt(stack([others, *swaps.values()]), size, graph.threshold)
+    staying, old, new = np.intersect1d(graph.nodes, changed.nodes, assume_unique=True, return_indices=True)
+    changed.weights[new[:, None], new] = graph.weights[old[:, None], old]
+    links = [graph.links[_among(graph.links, staying)], changed.links[~_among(changed.links, staying)]]
+    return replace(changed, links=stack(links))
+
+
+def _among(links: np.ndarray, concepts: np.ndarray) -> np.ndarray:
+    return (links["first"][:, None] == concepts).any(axis=1) & (links["second"][:, None] == concepts).any(axis=1)
+
+
+def _concept(graph: ConceptGraph, concept: int, typical: np.ndarray, norms: Norms, names: Sequence[str]) -> Finding:
+    here, usual = (_amount(o, graph.threshold) for o in (graph.objects[graph.objects["concept"] == concept], typical))
+    text = concept_text(names[concept], here[0], usual[0], here > usual)
+    share = norms.concepts[concept] / norms.images
+    return Finding("unexpected" if here > usual else "missing", names[concept], 0.0, here[0], usual[0], share, text)
+
+
+def _relations(
+    graph: ConceptGraph, other: ConceptGraph, norms: Norms, names: Sequence[str]
+) -> Iterator[tuple[Finding, ConceptGraph]]:
     """Each link that most normal images lack taken away, and each of the nearest graph's added where it can be."""
     keys = link_keys(graph.links)
-    possible = np.isin(other.links["first"], graph.nodes) & np.isin(other.links["second"], graph.nodes)
-    lacking = other.links[possible & ~np.isin(link_keys(other.links), keys)]
+    lacking = other.links[_among(other.links, graph.nodes) & ~np.isin(link_keys(other.links), keys)]
     for links, present in ((graph.links, True), (lacking, False)):
         for place in np.argsort(-links["strength"])[:_MOST_TRIED]:
             link = links[[place]]
             share = norms.links[int(link_keys(link)[0])] / norms.images
-            if present and share >= 0.5:
+            # A relation is beside the point where one of its two concepts is itself unusual.
+            ends = [norms.concepts[int(link[end][0])] / norms.images for end in ("first", "second")]
+            if min(ends) < _RARE or (share >= 0.5 if present else share < _RARE):
                 continue
             words = names[link["first"][0]], RELATIONS[link["relation"][0]], names[link["second"][0]]
             text = relation_text(*words, present)
@@ -92,9 +119,9 @@ def _relations(graph: ConceptGraph, other: ConceptGraph, norms: Norms, names: Se
 def _prominent(graph: ConceptGraph) -> list[int]:
     """Concepts that are present, and then faint ones, each by its most prominent object."""
     objects = graph.objects
-    order = np.lexsort((-prominence(objects, graph.threshold), objects["score"] < graph.threshold))
+    order = np.lexsort((-prominence(objects, graph.threshold), ~is_found(objects, graph.threshold)))
     return list(dict.fromkeys(objects["concept"][order].tolist()))[:_MOST_TRIED]
 
 
 def _amount(objects: np.ndarray, threshold: float) -> tuple[int, float]:
-    return int((objects["score"] >= threshold).sum()), float(np.square(prominence(objects, threshold)).sum())
+    return int(is_found(objects, threshold).sum()), float(np.square(prominence(objects, threshold)).sum())

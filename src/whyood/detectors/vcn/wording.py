@@ -10,7 +10,7 @@ _PLURALS = {"person": "people", "man": "men", "woman": "women", "child": "childr
 _PLURALS |= {"tooth": "teeth", "goose": "geese", "leaf": "leaves", "knife": "knives", "shelf": "shelves"}
 _PLURALS |= {word: word for word in ("sheep", "deer", "fish", "broccoli", "furniture")}
 _MOST_TOLD = 3
-_LEAST_TOLD = 0.15
+_LEAST_TOLD = 0.05
 
 
 def distinct_names(vocabulary: Sequence[str]) -> list[str]:
@@ -24,14 +24,18 @@ def distinct_names(vocabulary: Sequence[str]) -> list[str]:
 
 
 def weighty(findings: Sequence[Finding]) -> list[Finding]:
-    """Those of the ranked findings that matter beside the first."""
-    return [finding for finding in findings if finding.effect >= _LEAST_TOLD * findings[0].effect]
+    """The first of the ranked findings, and those about whole objects that matter beside it."""
+    rest = (f for f in findings[1:] if f.effect >= _LEAST_TOLD * findings[0].effect and (f.count or f.usual))
+    return [*findings[:1], *rest]
 
 
-def sentence(findings: Sequence[Finding]) -> str:
-    if not findings:
-        return "no one object or relation stands out from the normal images"
+def sentence(findings: Sequence[Finding], empty: bool) -> str:
+    """The first few findings. An `empty` image has no box at all, however faint."""
     told = [finding.text for finding in weighty(findings)[:_MOST_TOLD]]
+    if empty:
+        return "nothing that the vocabulary names" + (": " if told else "") + ", ".join(told)
+    if not told:
+        return "no one object or relation stands out from the normal images"
     return told[0] if len(told) == 1 else ", ".join(told[:-1]) + ", and " + told[-1]
 
 
@@ -44,7 +48,7 @@ def concept_text(name: str, count: int, usual: int, more: bool) -> str:
         return f"only {count} {name if count == 1 else _plural(name)} where {expected}" if count else f"no {name}"
     if not count:
         return f"{'faint signs' if more else 'hardly a sign'} of {_counted(name, 1)}"
-    return f"{_counted(name, count)}, {'more' if more else 'less'} prominent than usual"
+    return f"{_counted(name, count)} {'more' if more else 'less'} prominent than usual"
 
 
 def relation_text(first: str, relation: str, second: str, present: bool) -> str:

@@ -16,7 +16,7 @@ from whyood.models.objects.selection import suppress
 from whyood.models.runtime import synthetic_images
 
 # Raise this when the same model would give other detections, so that cached ones are not reused.
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True)

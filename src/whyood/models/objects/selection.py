@@ -1,5 +1,7 @@
 """Which of a detector's many candidate boxes are kept."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,6 +14,7 @@ FLOOR = 0.03
 MOST_OBJECTS = 1000
 _CANDIDATES = 600
 _OVERLAP = 0.5
+_NESTED = 0.8
 
 
 def strongest(
@@ -28,7 +31,8 @@ def strongest(
 def suppress(corners: Tensor, scores: Tensor, size: tuple[int, int], threshold: float) -> Detections:
     """Choose among (queries, 4) corners in pixels and (queries, concepts) scores.
 
-    A box may stand for several concepts. Of two boxes of one concept that mostly overlap, the weaker goes.
+    A box may stand for several concepts. Of two boxes of one concept that mostly overlap, or of which one
+    lies within the other, the weaker goes.
     """
     from torchvision.ops import nms  # seconds to import, which a command without objects is spared
 
@@ -39,4 +43,19 @@ def suppress(corners: Tensor, scores: Tensor, size: tuple[int, int], threshold: 
     boxes, concepts = corners[index // scores.shape[1]], index % scores.shape[1]
     # Each concept's boxes are moved to a place of their own, so that one pass suppresses within concepts only.
     kept = nms(boxes / frame + 2 * concepts[:, None], best.double(), _OVERLAP)
-    return strongest(boxes[kept].numpy(), concepts[kept].numpy(), best[kept].numpy(), size, threshold)
+    return _unnested(strongest(boxes[kept].numpy(), concepts[kept].numpy(), best[kept].numpy(), size, threshold))
+
+
+def _unnested(found: Detections) -> Detections:
+    """Models box a chair and also its back, which would count as two chairs."""
+    low, high = found.boxes[:, :2], found.boxes[:, 2:]
+    areas = (high - low).prod(axis=1)
+    shared = (np.minimum(high[:, None], high) - np.maximum(low[:, None], low)).clip(min=0).prod(axis=2)
+    nested = np.triu(
+        (shared > _NESTED * np.minimum.outer(areas, areas)) & (found.concepts[:, None] == found.concepts), 1
+    )
+    kept = np.ones(len(found), bool)
+    for stronger in np.flatnonzero(nested.any(axis=1)):
+        if kept[stronger]:
+            kept &= ~nested[stronger]
+    return replace(found, boxes=found.boxes[kept], concepts=found.concepts[kept], scores=found.scores[kept])

@@ -3,6 +3,7 @@
 import io
 import textwrap
 import warnings
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
@@ -20,6 +21,7 @@ from whyood.report.sections import Row, Section, Tile
 
 _SIDE = 240
 _MOST_BOXES = 20
+_MOST_OF_A_CONCEPT = 6
 _MOST_NODES = 9
 _MOST_FINDINGS = 6
 _MOST_CLASSES = 20
@@ -39,23 +41,21 @@ def _comparison(evidence: ConceptEvidence, picture: Image.Image | None) -> Secti
     leading = weighty(findings)
     here, there = (_marks(leading, change) for change in ("unexpected", "missing"))
     absent = [f.concept for f in leading if f.change == "missing" and not f.relation and not f.count and f.usual]
-    rows = [
-        Row(
-            [
-                Tile(_boxed(evidence.scene, picture, here), "This image"),
-                Tile(_graph(evidence.scene, {**there, **here}, absent), "Its graph"),
-                Tile(_boxed(nearest, _opened(nearest), there), "Nearest normal" + _named(nearest)),
-                Tile(_graph(nearest, there), "Its graph"),
-            ]
-        )
+    own = [
+        Tile(_boxed(evidence.scene, picture, here), "This image"),
+        Tile(_graph(evidence.scene, {**there, **here}, absent), "Its graph"),
+    ]
+    normal = [
+        Tile(_boxed(nearest, _opened(nearest), there), "Nearest normal" + _named(nearest)),
+        Tile(_graph(nearest, there), "Its graph"),
     ]
     text = evidence.sentence[0].upper() + evidence.sentence[1:] + "."
     if findings:
         text += " Red is unexpected, and blue is missing."
         labels = [finding.text for finding in findings]
         bars = _bars(labels, [f.effect for f in findings], [_COLOURS[f.change] for f in findings], "{:.2g}")
-        rows.append(Row([Tile(bars, "What each adds to the score")]))
-    return Section("Objects and how they lie", text, rows, _SIDE)
+        own.append(Tile(bars, "What each adds to the score"))
+    return Section("Objects and how they lie", text, [Row(own), Row(normal)], _SIDE)
 
 
 def _marks(findings: list[Finding], change: str) -> Marks:
@@ -93,7 +93,7 @@ def _opened(scene: Scene) -> Image.Image | None:
 
 
 def _boxed(scene: Scene, picture: Image.Image | None, marks: Marks) -> Image.Image:
-    """The boxes on the picture, or on a blank frame where none was kept. Each concept is named once."""
+    """The surest boxes on the picture, or on a blank frame where none was kept. Each concept is named once."""
     width, height = (max(side / max(scene.size), 0.05) for side in scene.size)
     axes = _axes(width, height)
     size = axes.figure.canvas.get_width_height()
@@ -102,7 +102,11 @@ def _boxed(scene: Scene, picture: Image.Image | None, marks: Marks) -> Image.Ima
     axes.imshow(backdrop, extent=(0, 1, 1, 0), aspect="auto", interpolation="none")
     taken: dict[str, tuple[float, float]] = {}
     line = 0.062 / height
-    for box in sorted(scene.boxes, key=lambda box: (box.concept not in marks, -box.confidence))[:_MOST_BOXES]:
+    drawn: Counter[str] = Counter()
+    for box in sorted(scene.boxes, key=lambda box: (box.concept not in marks, -box.confidence)):
+        if drawn[box.concept] == _MOST_OF_A_CONCEPT or drawn.total() == _MOST_BOXES:
+            continue
+        drawn[box.concept] += 1
         x1, y1, x2, y2 = box.corners
         colour, layer = _COLOURS[marks.get(box.concept, "")], 2 if box.concept in marks else 1
         for edge, thickness in (("white", 2.4), (colour, 1.3)):
