@@ -23,8 +23,11 @@ class Fusion:
     spread: np.ndarray
 
     @classmethod
-    def fit(cls, normal: np.ndarray) -> "Fusion":
-        """From scores (N, M) of normal images that the columns were not fitted on. A few outliers do no harm."""
+    def fit(cls, normal: np.ndarray, usual: float = 0) -> "Fusion":
+        """From scores (N, M) of normal images that the columns were not fitted on. A few outliers do no harm.
+
+        A few scores can agree by chance. Where a `usual` spread is known, none is taken to be below `usual`/√N.
+        """
         normal = np.asarray(normal, np.float64)
         if normal.ndim != 2 or not normal.size or not np.isfinite(normal).all():
             raise WhyoodError("scores to combine must be finite, with a row for each of one or more images")
@@ -33,12 +36,12 @@ class Fusion:
         # Where most scores are tied, the next of these that is more than rounding stands in.
         for other in (normal.std(0), 1e-3 * np.abs(centre), 1.0):
             spread = np.where(spread > 1e-9 * np.abs(centre) + 1e-30, spread, other)
-        return cls(centre, spread)
+        return cls(centre, np.maximum(spread, usual / len(normal) ** 0.5))
 
     @classmethod
-    def weighted(cls, normal: Sequence[np.ndarray], log_weights: Sequence[float]) -> "Fusion":
+    def weighted(cls, normal: Sequence[np.ndarray], log_weights: Sequence[float], usual: float = 0) -> "Fusion":
         """From each column's own normal scores, of any length. A column's log weight is added to its z."""
-        parts = [cls.fit(np.asarray(column)[:, None]) for column in normal]
+        parts = [cls.fit(np.asarray(column)[:, None], usual) for column in normal]
         centre, spread = np.concatenate([p.centre for p in parts]), np.concatenate([p.spread for p in parts])
         return cls(centre - spread * np.asarray(log_weights), spread)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from whyood.detectors.auto.quality import QUALITY, Quality
-from whyood.detectors.auto.whole import UNLIKE, Whole
+from whyood.detectors.auto.whole import UNLIKE, USUAL_SPREAD, Whole
 from whyood.detectors.base import Detector
 from whyood.detectors.fusion import Fusion
 from whyood.detectors.patch import Patch, Region
@@ -71,7 +71,7 @@ class Auto(Detector):
             normal += [patch.normal_, np.zeros(1)]  # quality is standardised already
             weights += [_REGION_IF_WIDE + narrow * (_REGION_IF_NARROW - _REGION_IF_WIDE), _QUALITY]
         self.members_ = [member.state() for member in members]
-        self.fusion_ = Fusion.weighted(normal, weights).state()
+        self.fusion_ = Fusion.weighted(normal, weights, USUAL_SPREAD).state()
 
     @cached_property
     def _members(self) -> list[Any]:

@@ -9,6 +9,7 @@ _COUNTS = (24, 16, 10, 7, 4, 3, 2)
 _NEIGHBOURS = 10
 _LEAST_AGREEMENT = 0.85
 _LEAST_EACH = 20
+_LEAST_SHARE = 0.25  # of an even one: a few foreign images must not become a kind
 _DIRECTIONS = 32
 
 
@@ -31,8 +32,9 @@ def find_kinds(rows: Tensor, apart: Tensor, seed: int) -> Tensor:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct rows than k
             found = KMeans(count, n_init=2, random_state=seed % 2**32).fit_predict(directions * lengths)
         kinds = torch.from_numpy(found).unique(return_inverse=True)[1]
-        chance = float((kinds.bincount() / len(kinds)).square().sum())
+        shares = kinds.bincount() / len(kinds)
+        chance = float(shares.square().sum())
         agreed = float((kinds[nearest] == kinds[:, None]).float().mean())
-        if agreed - chance > _LEAST_AGREEMENT * (1 - chance):
+        if agreed - chance > _LEAST_AGREEMENT * (1 - chance) and shares.min() * count >= _LEAST_SHARE:
             return kinds
     return torch.zeros(len(rows), dtype=torch.int64)

@@ -42,6 +42,6 @@ def fit_votes(distances: Tensor, classes: Tensor, groups: Tensor) -> tuple[Tenso
     return weights, votes
 
 
-def error(votes: Tensor, classes: Tensor) -> float:
-    """The mean squared distance of votes from the right ones."""
-    return float((votes - one_hot(classes)).square().sum(1).mean())
+def errors(votes: Tensor, classes: Tensor) -> tuple[float, float]:
+    """The share of wrong top votes, and the mean squared distance of the votes from the right ones."""
+    return float((votes.argmax(1) != classes).float().mean()), float((votes - one_hot(classes)).square().sum(1).mean())

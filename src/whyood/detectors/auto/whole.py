@@ -10,7 +10,7 @@ from torch import Tensor
 
 from whyood.detectors.auto.kinds import find_kinds
 from whyood.detectors.auto.space import Space, views_of
-from whyood.detectors.auto.votes import error, fit_votes, kernel, squared_distances
+from whyood.detectors.auto.votes import errors, fit_votes, kernel, squared_distances
 from whyood.detectors.base import Detector
 from whyood.detectors.fusion import Fusion
 from whyood.detectors.logits import predicted, top_logit
@@ -21,9 +21,11 @@ from whyood.models.signals import Need, Signals, Tap
 from whyood.models.store import Store
 
 UNLIKE = "unlike any normal image as a whole"
+USUAL_SPREAD = 0.2
+"""Of votes and distances, which are on a scale of about 1."""
 
 _MOST_VOTERS = 3000
-_MOST_VALUES = 5_000_000  # in the bank, unless the voters alone take more
+_MOST_ROWS, _MOST_VALUES = 12_000, 10_000_000  # in the bank, unless the voters alone take more
 _MOST_TO_CHOOSE = 800
 _NEIGHBOURS = 10
 _LAYOUT = 0.85
@@ -64,7 +66,8 @@ class Whole(Detector):
         views = _views(voters, layout=self.layout_ > 0)
         space = Space.of(views, self.layout_)
         rows = space.place(views)
-        others = data.subset(range(len(rows), max(len(rows), min(len(data), _MOST_VALUES // rows.shape[1]))))
+        room = min(len(data), _MOST_ROWS, _MOST_VALUES // rows.shape[1])
+        others = data.subset(range(len(rows), max(len(rows), room)))
         more = [space.place(_views(others, layout=self.layout_ > 0))] if len(others) else []
         self.space_, self.bank_ = tuple(space), torch.cat([rows, *more]).half()
 
@@ -83,7 +86,7 @@ class Whole(Detector):
         if plain.logits is not None:
             self.shares_ = np.append(self.shares_, _LOGIT)
         columns = self._columns(votes, apart, plain)
-        self.scale_ = Fusion.fit(columns).state()
+        self.scale_ = Fusion.fit(columns, USUAL_SPREAD).state()
         self.split_ = float(np.median(_split(votes)))
         self.normal_ = self._terms(columns).sum(1)
         """Scores of the normal images, each without its group."""
@@ -104,12 +107,13 @@ class Whole(Detector):
         if not self.layout or classes is None:
             return _LAYOUT * self.narrowness_
         count = min(len(voters), _MOST_TO_CHOOSE)
-        views, classes, errors = _views(voters.subset(range(count)), layout=True), classes[:count], []
+        views, classes, found = _views(voters.subset(range(count)), layout=True), classes[:count], []
         for share in (0.0, _LAYOUT):
             rows = Space.of(views, share).place(views)
-            errors.append(error(fit_votes(squared_distances(rows, rows), classes, groups[:count])[1], classes))
-        # Classes that either view tells apart with ease say nothing about which is better.
-        return _LAYOUT if errors[1] < 0.9 * errors[0] - 0.01 else 0.0
+            found.append(errors(fit_votes(squared_distances(rows, rows), classes, groups[:count])[1], classes))
+        # Classes that the features tell apart without a mistake, such as different products, keep them.
+        (wrong, gap), (wrong_with, gap_with) = found
+        return _LAYOUT if wrong_with < wrong - 0.004 and gap_with < 0.9 * gap else 0.0
 
     def _measure(self, signals: Signals) -> tuple[Tensor, np.ndarray]:
         bank, lengths, weights = self._working_copies

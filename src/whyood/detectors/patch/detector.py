@@ -88,6 +88,8 @@ class Patch(Detector):
     def _fit(self, data: Store) -> None:
         data = sample(data, _MOST_IMAGES, self.context.seed)
         self.detail_ = self._detail(data)
+        if data.signals.digests is not None:  # so that the images' order doesn't matter
+            data = data.subset(data.gather("digests").argsort(stable=True))
         rest, held = data.split(0.25, self.context.seed)
         self._learn(rest)
         maps = self.maps((held if len(held) else rest).take(slice(None)))
