@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageCms, ImageFile
 from whyood.errors import ImageError
 from whyood.images.depth import to_bytes
 
-_DEEP_COLOUR = re.compile(r"(RGB[AX]?|[RGBA]);16([BLN])")
+_DEEP_COLOUR = re.compile(r"(RGB[AX]?|LA|[RGBA]);16[BLN]")
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
@@ -36,7 +36,7 @@ def _srgb() -> ImageCms.ImageCmsProfile:
 def _from_deep_grey(image: Image.Image) -> Image.Image:
     values = np.asarray(image)
     levels = to_bytes(values)
-    if getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0:
+    if _tag(image, ExifTags.Base.PhotometricInterpretation) == 0:
         levels = 255 - levels  # "white is zero", which Pillow obeys only up to 8 bits
     if isinstance(clear := image.info.get("transparency"), int):
         levels[values == clear] = 255
@@ -50,15 +50,23 @@ def is_deep_colour(image: ImageFile.ImageFile) -> bool:
 
 def from_deep_colour(image: ImageFile.ImageFile, twin: ImageFile.ImageFile) -> Image.Image:
     """All 16 bits, since a 12-bit camera leaves the high 8 nearly black. `twin` is the same file, opened again."""
+    grey = _layout(image.tile[0]).startswith("LA")  # whose four bytes are read as they lie
+    planes = image.tile[0].codec_name == "libtiff" and _tag(image, ExifTags.Base.PlanarConfiguration) == 2
     for place, tile in enumerate(twin.tile):
-        layout = _layout(tile)[:-1] + _OTHER_BYTE[_layout(tile)[-1]]
+        layout = "RGBA" if grey else _layout(tile)[:-1] + _OTHER_BYTE[_layout(tile)[-1]]
         twin.tile[place] = tile._replace(args=(layout, *tile.args[1:]) if isinstance(tile.args, tuple) else layout)
     high = np.asarray(image)
-    values = high[..., :3].astype(np.uint16) << 8 | np.asarray(twin)[..., :3]
+    if planes and 0 < high[..., :3].max() < 64:  # Pillow gives the high bytes whatever is asked
+        raise ImageError("a compressed TIFF of separate 16-bit planes, too dark to read: save its channels interleaved")
+    values = high[..., :3].astype(np.uint16) << 8 | np.asarray(twin)[..., [1] if grey else [0, 1, 2]]
     levels = to_bytes(values)
     if isinstance(clear := image.info.get("transparency"), tuple):
         levels[(values == clear).all(-1)] = 255
     return Image.fromarray(np.concatenate([levels, high[..., 3:]], -1))
+
+
+def _tag(image: Image.Image, tag: int) -> object:
+    return getattr(image, "tag_v2", {}).get(tag)
 
 
 def _layout(tile: ImageFile._Tile) -> str:

@@ -48,7 +48,8 @@ class Columns:
         """An image is encoded bytes, a path from `folder`, Hugging Face's struct of the two, or already decoded."""
         data, name = row[self.image], None
         if isinstance(data, Mapping):
-            data, name = data.get("bytes") or data.get("path"), data.get("path")
+            data, name = data.get("bytes"), data.get("path")
+            data = name if data is None else data
         if isinstance(data, str | Path) and data:
             data = find(data, folder)
             name = name if isinstance(data, ImageError) else str(data)

@@ -100,8 +100,8 @@ def _from_file(encoded: bytes, side: int | None) -> Picture:
         image.draft(None, (2 * side, 2 * side))
     with _one_huge if image.width * image.height > _HUGE else nullcontext():
         deep = colour.is_deep_colour(image)
-        image.load()  # which turns a TIFF or HEIF upright, and clears its tag
         pixels = colour.from_deep_colour(image, open_image(io.BytesIO(encoded))) if deep else image
+        image.load()  # which turns a TIFF upright, and clears its tag
         return _picture(pixels, size, _orientation(image), side)
 
 

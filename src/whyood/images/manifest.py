@@ -170,8 +170,8 @@ def _one_spelling(values: list[str]) -> list[str | None]:
     spellings: dict[str, str] = {}
     chosen: dict[str, str | None] = {"": None}
     for value, _ in Counter(filter(None, values)).most_common():
-        plain = re.sub(r"(?<=\d)[.,]0+$", "", value) if re.fullmatch(r"-?\d+[.,]0", value) else value
-        key = unicodedata.normalize("NFC", " ".join(plain.split()))
+        plain = value[:-2] if re.fullmatch(r"-?\d+[.,]0", value) else value
+        key = unicodedata.normalize("NFKC", " ".join(plain.split())).removesuffix(".")
         chosen[value] = spellings.setdefault(key.casefold() if len(key) > 1 else key, plain)
         if chosen[value] != plain:
             log.info("Reading %r as %r.", value, chosen[value])

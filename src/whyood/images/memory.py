@@ -134,7 +134,9 @@ def _is_in_columns(batch: Any, *, default: bool) -> bool:
         return not isinstance(first, str | bytes)
     if isinstance(first, np.ndarray | Tensor):
         return first.ndim == 4 or (len(batch) == 2 and np.ndim(batch[1]) == 1)
-    return isinstance(first, list) or (isinstance(first, tuple) and isinstance(batch, tuple))
+    if isinstance(batch, list) and isinstance(first, tuple):  # pairs, unless the second starts with no image
+        return len(batch) == 2 and _is_one_image(first[0]) and not _is_one_image(batch[1][0])
+    return isinstance(first, list | tuple)
 
 
 def _as_row(item: Any) -> Mapping[Any, Any]:
