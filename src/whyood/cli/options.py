@@ -42,6 +42,9 @@ class Models:
     device: Annotated[str, Option(help="auto, cpu, cuda, cuda:1 or mps.")] = "auto"
     precision: Annotated[str, Option(help="auto, float32, bfloat16 or float16.")] = "auto"
     cache: Annotated[bool, Option(help="Keep the models' outputs on disk, and reuse them.")] = True
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the models on the Ray cluster at HOST:PORT, or `auto`.")
+    ] = None
     preprocess: Annotated[
         str | None, Option(metavar="SETTINGS", help="`imagenet`, or such as size=32,mean=0.5,std=0.5.")
     ] = None

@@ -1,7 +1,6 @@
 """Decoding in threads, ahead of whoever uses the batches."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from whyood.images.sample import Sample, Source
 
 T = TypeVar("T")
 
-_WORKERS = min(16, os.cpu_count() or 1)
+_WORKERS = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
 @dataclass
@@ -38,15 +37,19 @@ def stream(source: Source, prepare: Callable[[Sample], T], batch_size: int) -> I
     if source.total == 1:  # not worth a thread
         yield _batch([attempt(sample) for sample in source])
         return
-    samples = iter(source)
-    pending: deque[Future[tuple[Sample, T | ImageError]]] = deque()
+    # A thread takes several samples at once: for small images, a task costs as much as the decoding.
+    samples, share = iter(source), max(1, batch_size // (2 * _WORKERS))
     pool = ThreadPoolExecutor(_WORKERS, "whyood-decode")
+
+    def begin() -> list[Future[list[tuple[Sample, T | ImageError]]]]:
+        batch = islice(samples, batch_size)
+        return [pool.submit(list, map(attempt, part)) for part in iter(lambda: list(islice(batch, share)), [])]
+
     try:
-        while True:
-            pending.extend(pool.submit(attempt, s) for s in islice(samples, 2 * batch_size - len(pending)))
-            if not pending:
-                return
-            yield _batch([pending.popleft().result() for _ in range(min(batch_size, len(pending)))])
+        ahead = begin()
+        while current := ahead:
+            ahead = begin()
+            yield _batch([outcome for part in current for outcome in part.result()])
     finally:
         pool.shutdown(cancel_futures=True)
 

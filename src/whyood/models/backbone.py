@@ -1,6 +1,7 @@
 """Opening whatever model a user names, and getting the same one back from a saved monitor."""
 
 import hashlib
+import logging
 import os
 import tempfile
 from dataclasses import asdict, dataclass, replace
@@ -15,12 +16,14 @@ from whyood.models import custom
 from whyood.models.checkpoint import Weights, load_strictly, read_weights, resize_ends, without_prefix
 from whyood.models.hub import WEIGHT_FILES, fetch
 from whyood.models.loaded import Loaded
-from whyood.models.network import TOLERANCE, Network, relative_error
+from whyood.models.network import Network, relative_error
 from whyood.models.options import ModelOptions
 from whyood.models.preprocess import Preprocess
 from whyood.models.pretrained import load_folder
-from whyood.models.runtime import PRECISIONS, pick_device, pick_dtype, weights_digest
+from whyood.models.runtime import PRECISIONS, name_of, pick_device, pick_dtype, weights_digest
 from whyood.models.transforms import chosen_preprocess
+
+log = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "facebook/dinov2-small"
 
@@ -74,7 +77,7 @@ class Backbone:
             "head_layer": layers.head,
             "map_layer": layers.map and layers.map.name,
             "fingerprint": network.fingerprint,
-            "precision": str(network.dtype).removeprefix("torch."),
+            "precision": name_of(network.dtype),
         }
 
 
@@ -104,9 +107,7 @@ def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
     """The model that `state` describes, checked against its saved outputs. `options.model` supplies own code."""
     origin, device = Origin(**state["origin"]), pick_device(options.device)
     saved = PRECISIONS[state["precision"]]
-    dtype = pick_dtype(options.precision, device)
-    if options.precision == "auto" and dtype != saved:
-        dtype = torch.float32
+    dtype = saved if options.precision == "auto" else pick_dtype(options.precision, device)
     weights = origin.weights if options.weights is None else read_weights(options.weights)
     if options.model is not None:
         loaded, _ = _load(options.model, weights)
@@ -127,11 +128,18 @@ def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
         map_layer=state["map_layer"],
         headless=state["head_layer"] is None,
     )
-    error = relative_error(network.fingerprint, state["fingerprint"])
-    if error > max(TOLERANCE[saved], TOLERANCE[network.dtype]):
+    if not network.gives(state["fingerprint"], saved):
+        error = relative_error(network.fingerprint, state["fingerprint"])
         raise WhyoodError(
             f"{origin.name} gives outputs here that are {error:.1%} from those it gave when the monitor was fitted, "
             f"which would move the threshold: use the same model with --precision {state['precision']}, or fit again"
+        )
+    if network.dtype != saved:
+        log.warning(
+            "The monitor was fitted in %s and now runs in %s, which can move its false-alarm rate: %s.",
+            name_of(saved),
+            name_of(network.dtype),
+            f"fit again with --precision {name_of(network.dtype)}" if dtype == saved else "leave --precision out",
         )
     return Backbone(network, origin, loaded.names, digest)
 
@@ -148,7 +156,7 @@ def _load(model: Any, weights: Weights | None) -> tuple[Loaded, Origin]:
     else:
         name = model if "/" in model or Path(model).is_dir() else custom.pretrained_id(model)
         folder, revision = fetch(name)
-        loaded = _with_weights(load_folder(folder, name), weights, name)
+        loaded = _published(folder, weights, name)
         if revision:
             origin = Origin("hub", name, revision)
         else:
@@ -168,16 +176,17 @@ def _reload(origin: Origin, weights: Weights | None) -> Loaded:
     if origin.kind == "architecture":
         return custom.load_architecture(origin.name, weights or {})
     if origin.kind == "hub":
-        return _with_weights(load_folder(fetch(origin.name, origin.revision)[0], origin.name), weights, origin.name)
+        return _published(fetch(origin.name, origin.revision)[0], weights, origin.name)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for name, content in (origin.files or {}).items():
             if name.endswith((".json", ".safetensors")):
                 Path(folder, Path(name).name).write_bytes(content)
-        return _with_weights(load_folder(fetch(folder)[0], origin.name), weights, origin.name)
+        return _published(fetch(folder)[0], weights, origin.name)
 
 
-def _with_weights(loaded: Loaded, weights: Weights | None, name: str) -> Loaded:
-    """A published model with weights of the user's, whose classes are then not the published ones."""
+def _published(folder: Path, weights: Weights | None, name: str) -> Loaded:
+    """The model in `folder`. With weights of the user's, its classes are not the published ones."""
+    loaded = load_folder(folder, name, retrained=weights is not None)
     if weights is None:
         return loaded
     weights = without_prefix(weights, loaded.module)

@@ -7,7 +7,8 @@ import logging
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -18,7 +19,9 @@ from whyood.errors import UsageError, WhyoodError, first_line
 log = logging.getLogger(__name__)
 
 DEFAULT_GIGABYTES = 5.0
-_EVICTED_AT_ONCE = 64
+_RUN = 64  # consecutive entries are kept or dropped together
+_OVERHEAD = 64  # bytes an entry, for its key and the index
+_PENDING_BYTES, _PENDING_SECONDS = 16 << 20, 1.0
 
 
 def cache_path() -> Path:
@@ -29,7 +32,7 @@ def cache_limit() -> int:
     """The most bytes that the cache may hold."""
     text = os.environ.get("WHYOOD_CACHE_GB") or DEFAULT_GIGABYTES
     try:
-        return int(float(text) * 1e9)
+        return max(0, int(float(text) * 1e9))
     except (ValueError, OverflowError) as error:
         raise UsageError(f"WHYOOD_CACHE_GB must be a number of gigabytes, not {text!r}") from error
 
@@ -61,42 +64,85 @@ def _connect(path: Path) -> sqlite3.Connection:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(0o600)  # it holds thumbnails
     database = sqlite3.connect(path, timeout=30, check_same_thread=False)
-    database.execute("PRAGMA synchronous = NORMAL")
-    database.execute("CREATE TABLE IF NOT EXISTS entries (key BLOB UNIQUE, value BLOB)")
+    if not database.execute("PRAGMA page_count").fetchone()[0]:
+        database.execute("PRAGMA auto_vacuum = FULL")  # so that a lower limit shrinks the file
+    # No write-ahead log, which fails on network disks. New pages stay in memory, and readers are let in, until commit.
+    database.executescript(
+        "PRAGMA synchronous = NORMAL; PRAGMA cache_spill = OFF; PRAGMA secure_delete = FAST;"
+        "CREATE TABLE IF NOT EXISTS entries (key BLOB UNIQUE, value BLOB)"
+    )
     return database
 
 
 class Cache:
-    """Bytes by key, for use from any thread. The oldest go first, and a cache that fails turns itself off."""
+    """Bytes by key, for use from any thread. A cache that fails turns itself off.
+
+    The oldest entries go first, but never those that this run has read or written: a set too large to fit would
+    push out its own beginning, and the next pass over it would find nothing at all.
+    """
 
     def __init__(self) -> None:
         self._path, self._limit = cache_path(), cache_limit()
         self._lock = threading.Lock()
         self._database: sqlite3.Connection | None = None
+        self._pending: list[tuple[bytes, bytes]] = []
+        self._pending_bytes, self._written_at = 0, time.monotonic()
+        self._in_use: set[int] = set()
+        self._full = False
         with self._guarded():
-            self._database = _connect(self._path)
+            self._database = _connect(self._path) if self._limit else None
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         with self._guarded():
             if self._database:
-                marks = ",".join("?" * len(keys))
-                return dict(self._database.execute(f"SELECT key, value FROM entries WHERE key IN ({marks})", keys))
+                query = f"SELECT rowid, key, value FROM entries WHERE key IN ({','.join('?' * len(keys))})"
+                rows = self._database.execute(query, keys).fetchall()
+                self._in_use.update(row[0] // _RUN for row in rows)
+                return {key: value for _, key, value in rows}
         return {}
 
-    def put(self, entries: Iterable[tuple[bytes, bytes]]) -> None:
+    def put(self, entries: Sequence[tuple[bytes, bytes]]) -> None:
+        """They are written within about a second, which is all that a kill can lose."""
         with self._guarded():
-            if database := self._database:
-                with database:
-                    database.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?)", entries)
-                    oldest = "DELETE FROM entries WHERE rowid IN (SELECT rowid FROM entries ORDER BY rowid LIMIT ?)"
-                    while _used(database) > self._limit and database.execute(oldest, [_EVICTED_AT_ONCE]).rowcount:
-                        pass
+            if self._database and not self._full:
+                self._pending += entries
+                self._pending_bytes += sum(len(value) + _OVERHEAD for _, value in entries)
+                if self._pending_bytes > _PENDING_BYTES or time.monotonic() > self._written_at + _PENDING_SECONDS:
+                    self._write()
 
     def close(self) -> None:
-        with self._lock:
+        with self._guarded():
+            self._write()
             if self._database:
                 self._database.close()
             self._database = None
+
+    def _write(self) -> None:
+        entries, size, database = self._pending, self._pending_bytes, self._database
+        self._pending, self._pending_bytes = [], 0
+        if database and entries:
+            with database:
+                database.execute("BEGIN IMMEDIATE")
+                if self._evict(database, self._limit - size):
+                    first = _last_row(database) + 1
+                    database.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?)", entries)
+                    self._in_use.update(range(first // _RUN, _last_row(database) // _RUN + 1))
+                else:
+                    self._full = True
+                    log.info("The cache is full, so the rest is not kept: WHYOOD_CACHE_GB sets its size.")
+        self._written_at = time.monotonic()
+
+    def _evict(self, database: sqlite3.Connection, most: int) -> bool:
+        """Whether the entries could be brought down to `most` bytes."""
+        start = 0
+        while _used(database) > most:
+            (row,) = database.execute("SELECT min(rowid) FROM entries WHERE rowid >= ?", [start]).fetchone()
+            if row is None:
+                return False
+            start = (row // _RUN + 1) * _RUN
+            if row // _RUN not in self._in_use:
+                database.execute("DELETE FROM entries WHERE rowid >= ? AND rowid < ?", [row, start])
+        return True
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -105,7 +151,13 @@ class Cache:
                 yield
             except (sqlite3.Error, OSError) as error:
                 self._database = None
-                log.warning("Going on without the cache at %s: %s", self._path, first_line(error))
+                damaged = type(error) is sqlite3.DatabaseError
+                advice = "; `whyood cache --clear` makes a new one" if damaged else ""
+                log.warning("Going on without the cache at %s: %s%s", self._path, first_line(error), advice)
+
+
+def _last_row(database: sqlite3.Connection) -> int:
+    return int(database.execute("SELECT max(rowid) FROM entries").fetchone()[0] or 0)
 
 
 def _used(database: sqlite3.Connection) -> int:

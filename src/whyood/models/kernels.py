@@ -2,20 +2,26 @@
 
 Weights are laid out once. A convolution takes in the batch norm, shortcut and activation that follow it, and a
 linear layer its scale and activation. Only calls that follow each other directly are joined, so nothing is reordered.
+
+A processor without a half precision rounds the same weights and activations to it, and multiplies them in float32.
+That is what the hardware does too, so a monitor scores alike on either.
 """
 
 from collections import Counter, deque
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from whyood.models.runtime import is_native
 from whyood.models.tape import Step, Tape, Value
 
 _ONEDNN = torch.ops.mkldnn
 _ACTIVATIONS = {"relu": "relu", "silu": "swish", "hardswish": "hardswish", "gelu": "gelu"}
 _NO_ACTIVATION: tuple[str, list[float], str] = ("none", [], "")
+_ADD_AND_RELU: tuple[str, float, str, list[float], str] = ("add", 1.0, "relu", [], "")
 _MOST_SCORES = 1 << 24  # past this, attention's whole matrix costs more than torch's blockwise kernel
 
 
@@ -26,11 +32,22 @@ def available(device: torch.device) -> bool:
 def fused(tape: Tape, dtype: torch.dtype) -> Tape:
     """Play the result under autocast where `dtype` is a half precision. The caller checks its outputs."""
     rest, steps = _Rest(tape), []
+    precision = _Precision(dtype, dtype if is_native(dtype, torch.device("cpu")) else torch.float32)
     while rest.steps:
         step = rest.steps.popleft()
         rewrite = _REWRITES.get(step.name)
-        steps.append((rewrite and rewrite(step, rest, dtype)) or step)
+        steps.append((rewrite and rewrite(step, rest, precision)) or step)
     return Tape(tape.start, steps, tape.end)
+
+
+@dataclass(frozen=True)
+class _Precision:
+    kept: torch.dtype
+    computed: torch.dtype
+
+    def __call__(self, tensor: Tensor) -> Tensor:
+        """As a kernel takes it."""
+        return tensor.to(self.kept).to(self.computed)
 
 
 class _Rest:
@@ -56,7 +73,7 @@ class _Rest:
         return step, _NO_ACTIVATION
 
 
-def _convolution(step: Step, rest: _Rest, dtype: torch.dtype) -> Step | None:
+def _convolution(step: Step, rest: _Rest, precision: _Precision) -> Step | None:
     given = _named(step, input=None, weight=None, bias=None, stride=1, padding=0, dilation=1, groups=1)
     source, weight, bias = given["input"], given["weight"], given["bias"]
     if step.reads != [source] or len(source.shape) != 4 or isinstance(given["padding"], str):
@@ -69,18 +86,18 @@ def _convolution(step: Step, rest: _Rest, dtype: torch.dtype) -> Step | None:
             weight, bias = fuse_conv_bn_weights(weight, bias, *statistics)
             step = rest.steps.popleft()
     geometry = (*(_pair(given[key]) for key in ("padding", "stride", "dilation")), given["groups"])
-    packed = _ONEDNN._reorder_convolution_weight(weight.to(dtype), *geometry, source.shape)
-    layer = (packed, None if bias is None else bias.to(dtype), *geometry)
+    packed = _ONEDNN._reorder_convolution_weight(precision(weight), *geometry, source.shape)
+    layer = (packed, None if bias is None else precision(bias), *geometry)
 
     def laid_out(tensor: Tensor) -> Tensor:
-        return tensor.to(dtype).contiguous(memory_format=torch.channels_last)
+        return precision(tensor).contiguous(memory_format=torch.channels_last)
 
     def convolve(inputs: Tensor) -> Tensor:
-        return _ONEDNN._convolution_pointwise.default(laid_out(inputs), *layer, *activation)
+        return _ONEDNN._convolution_pointwise.default(laid_out(inputs), *layer, *activation).to(precision.kept)
 
     def convolve_and_add(inputs: Tensor, shortcut: Tensor) -> Tensor:
-        ending = ("add", 1.0, "relu", [], "")
-        return _ONEDNN._convolution_pointwise.binary(laid_out(inputs), laid_out(shortcut), *layer, *ending)
+        inputs, shortcut = laid_out(inputs), laid_out(shortcut)
+        return _ONEDNN._convolution_pointwise.binary(inputs, shortcut, *layer, *_ADD_AND_RELU).to(precision.kept)
 
     if (shortcut := _shortcut(step, rest)) is not None:
         rest.steps.popleft()
@@ -99,7 +116,7 @@ def _shortcut(step: Step, rest: _Rest) -> Value | None:
     return other if other.shape == step.results[0].shape and not changed_for_others else None
 
 
-def _linear(step: Step, rest: _Rest, dtype: torch.dtype) -> Step | None:
+def _linear(step: Step, rest: _Rest, precision: _Precision) -> Step | None:
     given = _named(step, input=None, weight=None, bias=None)
     source, weight, bias = given["input"], given["weight"], given["bias"]
     if step.reads != [source] or len(source.shape) < 2:
@@ -110,20 +127,23 @@ def _linear(step: Step, rest: _Rest, dtype: torch.dtype) -> Step | None:
             weight, bias = weight * scale[:, None], None if bias is None else bias * scale
             step = rest.steps.popleft()
     step, activation = rest.activation(step)
-    packed = _ONEDNN._reorder_linear_weight(weight.to(dtype), source.shape[:-1].numel())
-    bias = None if bias is None else bias.to(dtype)
+    packed = _ONEDNN._reorder_linear_weight(precision(weight), source.shape[:-1].numel())
+    bias = None if bias is None else precision(bias)
 
     def multiply(inputs: Tensor) -> Tensor:
-        return _ONEDNN._linear_pointwise.default(inputs.to(dtype).contiguous(), packed, bias, *activation)
+        return _ONEDNN._linear_pointwise.default(precision(inputs).contiguous(), packed, bias, *activation).to(
+            precision.kept
+        )
 
     return Step(multiply, (source,), results=step.results)
 
 
-def _attention(step: Step, rest: _Rest, dtype: torch.dtype) -> Step | None:
+def _attention(step: Step, rest: _Rest, precision: _Precision) -> Step | None:
     """Torch's own kernel computes in bfloat16 only with AMX. Without it, two oneDNN products take half the time."""
     given = _named(step, query=None, key=None, value=None, attn_mask=None, dropout_p=0, is_causal=False)
     parts = [given[name] for name in ("query", "key", "value")]
-    if dtype != torch.bfloat16 or torch.cpu.get_capabilities().get("amx_bf16") or step.reads != parts:
+    has_amx = precision.computed == torch.bfloat16 and torch.cpu.get_capabilities().get("amx_bf16")
+    if precision.kept == torch.float32 or has_amx or step.reads != parts:
         return None
     plain = given["attn_mask"] is None and not any(given.get(key) for key in ("dropout_p", "is_causal", "enable_gqa"))
     if not plain or parts[0].shape[:-1].numel() * parts[1].shape[-2] > _MOST_SCORES:
@@ -132,13 +152,14 @@ def _attention(step: Step, rest: _Rest, dtype: torch.dtype) -> Step | None:
 
     def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         # Centring the keys leaves the softmax as it is, and keeps the scores small, where bfloat16 is finest.
-        centred = key - key.mean(-2, keepdim=True)
-        return ((query * scale) @ centred.mT).softmax(-1) @ value
+        with torch.autocast("cpu", enabled=False):
+            scores = precision(query * scale) @ precision(key - key.mean(-2, keepdim=True)).mT
+            return (precision(precision(scores).softmax(-1)) @ precision(value)).to(precision.kept)
 
     return Step(attend, tuple(parts), results=step.results)
 
 
-def _view(step: Step, rest: _Rest, dtype: torch.dtype) -> Step | None:
+def _view(step: Step, rest: _Rest, precision: _Precision) -> Step | None:
     """Channels now come last, which `view` may refuse."""
     retypes = any(isinstance(arg, torch.dtype) for arg in step.args) or step.kwargs
     return None if retypes else Step(Tensor.reshape, step.args, results=step.results)

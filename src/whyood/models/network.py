@@ -16,7 +16,7 @@ from whyood.models.head import Head
 from whyood.models.lanes import lane_count, side_by_side, uploaded
 from whyood.models.layers import Site, as_map, find_layers, first_tensor, watching
 from whyood.models.preprocess import Preprocess
-from whyood.models.runtime import name_of, synthetic_images
+from whyood.models.runtime import is_native, name_of, synthetic_images
 from whyood.models.signals import Need, Signals, Tap
 from whyood.models.speedup import Hooked, Runner, faster_copy
 from whyood.models.tape import Tape, record
@@ -99,6 +99,10 @@ class Network:
         """The features of fixed synthetic images, by which a saved monitor knows its model."""
         return self.run(self.synthetic).require("features")
 
+    def gives(self, fingerprint: Tensor, dtype: torch.dtype) -> bool:
+        """Whether `fingerprint`, taken in `dtype`, is this model's but for rounding."""
+        return relative_error(self.fingerprint, fingerprint) <= max(TOLERANCE[dtype], TOLERANCE[self.dtype])
+
     def inputs(self, pixels: Tensor) -> Tensor:
         """`Signals.pixels` as normalised float32 inputs on the model's device."""
         return self.preprocess.normalise(pixels.to(self.device)).contiguous()
@@ -121,9 +125,10 @@ class Network:
         return self._forward(self._copy(torch.float32) or self._plain, torch.float32, inputs)[0]
 
     def maps(self, inputs: Tensor) -> Tensor:
-        """The last feature map of normalised inputs, as `run` computes it, with gradients if these are on."""
+        """The last feature map of normalised inputs, as from `run` but for rounding, with gradients if they're on."""
         self._settle()
-        return self._forward(self._copy(self.dtype) or self._plain, self.dtype, inputs, True)[1].float()
+        dtype = self.dtype if self._copy(self.dtype) else torch.float32
+        return self._forward(self._copy(dtype) or self._plain, dtype, inputs, True)[1].float()
 
     def check(self, needs: Need, taps: Sequence[Tap]) -> None:
         """Raise UnsuitedError if this model can't give what a detector asks for."""
@@ -159,7 +164,7 @@ class Network:
     def _settle(self) -> None:
         """Go back to float32 if the precision asked for is too coarse for this model."""
         if self.dtype != torch.float32 and not (self._tape(1, self._usual) or self._copy(self.dtype)):
-            log.info("The model runs in float32, since %s doesn't give its features.", name_of(self.dtype))
+            log.info("The model runs in float32: %s doesn't suit it on this machine.", name_of(self.dtype))
             self.dtype = torch.float32
 
     def _chunks(self, pixels: Tensor, want_map: bool, taps: Sequence[Tap]) -> list[_Outputs]:
@@ -199,7 +204,8 @@ class Network:
             return Hooked(faster_copy(self.module, self.inputs(self.synthetic[:1]), dtype), self.layers.head)
 
         if dtype not in self._copies:
-            self._copies[dtype] = self._checked(make, dtype, [0, 1])
+            crawls = self.device.type == "cpu" and not is_native(dtype, self.device)
+            self._copies[dtype] = None if crawls else self._checked(make, dtype, [0, 1])
         return self._copies[dtype]
 
     def _checked(self, make: Callable[[], R], dtype: torch.dtype, rows: list[int]) -> R | None:

@@ -28,3 +28,5 @@ class ModelOptions:
     device: str = "auto"
     precision: str = "auto"
     cache: bool = True
+    ray: str | None = None
+    """The address of a running Ray cluster, or "auto" for the one that this machine belongs to."""

@@ -10,15 +10,23 @@ from typing import Any
 from torch import Tensor, nn
 
 from whyood.errors import WhyoodError, first_line, some
+from whyood.models.dinov2 import load_dinov2
 from whyood.models.loaded import Loaded
+from whyood.models.preprocess import Preprocess
 from whyood.models.transforms import from_timm, from_transformers
 
 
-def load_folder(folder: Path, name: str) -> Loaded:
-    """A classifier keeps its own preprocessing. A model with no head is given the whole frame."""
+def load_folder(folder: Path, name: str, *, retrained: bool = False) -> Loaded:
+    """A classifier keeps its own preprocessing. A model with no head is given the whole frame.
+
+    A model that is `retrained` will get the user's weights, which are named as its own library names them.
+    """
     try:
         config = json.loads((folder / "config.json").read_bytes())
-        loaded = _load_timm(folder) if "architecture" in config else _load_transformers(folder, config)
+        if not retrained and (native := load_dinov2(folder, config)):
+            loaded = Loaded(native, _processor(folder), headless=True)
+        else:
+            loaded = _load_timm(folder) if "architecture" in config else _load_transformers(folder, config)
     except WhyoodError:
         raise
     except Exception as error:  # the two libraries raise many types
@@ -65,14 +73,18 @@ def _load_transformers(folder: Path, config: dict[str, Any]) -> Loaded:
         raise ValueError(f"it takes {model.main_input_name}")
     if missing := [key for key in report["missing_keys"] if "pooler" not in key]:
         raise ValueError(f"its weights lack {some(missing, 2)}")
-    processor = folder / "preprocessor_config.json"
-    preprocess = from_transformers(json.loads(processor.read_bytes())) if processor.is_file() else None
+    preprocess = _processor(folder)
     if classifies:
         names = tuple(tuple(label.split(", ")) for _, label in sorted(model.config.id2label.items()))
         return Loaded(model, preprocess, () if names[0] == ("LABEL_0",) else _with_wnids(names))
     if report["missing_keys"]:
         model.pooler = None
     return Loaded(_Pooled(model), preprocess, headless=True)
+
+
+def _processor(folder: Path) -> Preprocess | None:
+    file = folder / "preprocessor_config.json"
+    return from_transformers(json.loads(file.read_bytes())) if file.is_file() else None
 
 
 def _with_wnids(names: tuple[tuple[str, ...], ...]) -> tuple[tuple[str, ...], ...]:

@@ -29,11 +29,19 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
         return PRECISIONS[precision]
     if precision != "auto":
         raise UsageError(f"precision must be auto, {', '.join(PRECISIONS)}, not {precision!r}")
+    return next((dtype for dtype in (torch.bfloat16, torch.float16) if is_native(dtype, device)), torch.float32)
+
+
+def is_native(dtype: torch.dtype, device: torch.device) -> bool:
+    """Whether the device's matrix products take `dtype` at full speed."""
+    if dtype == torch.float32:
+        return True
     if device.type == "cuda":
         generation, _ = torch.cuda.get_device_capability(device)  # tensor cores came with 7, and bfloat16 with 8
-        return torch.bfloat16 if generation >= 8 else torch.float16 if generation == 7 else torch.float32
-    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
-    return torch.bfloat16 if native else torch.float32
+        return generation >= (8 if dtype == torch.bfloat16 else 7)
+    if device.type != "cpu" or dtype != torch.bfloat16 or not torch.cpu.get_capabilities().get("avx512_bf16"):
+        return False
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def name_of(dtype: torch.dtype) -> str:

@@ -6,6 +6,7 @@ one plain pass, where torch.export and torch.compile take seconds to minutes.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -47,7 +48,7 @@ class Step:
     def name(self) -> str:
         return getattr(self.function, "__name__", "")
 
-    @property
+    @cached_property
     def reads(self) -> list[Value]:
         return [leaf for leaf in _leaves((self.args, self.kwargs)) if isinstance(leaf, Value)]
 

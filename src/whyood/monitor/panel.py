@@ -28,6 +28,7 @@ from whyood.models.store import Store
 from whyood.monitor import class_space
 from whyood.monitor.class_space import ClassSpace
 from whyood.monitor.reading import Reading
+from whyood.workers import Workers, connectors
 
 log = logging.getLogger(__name__)
 
@@ -106,6 +107,10 @@ class Panel:
             precision=options.precision,
         )
 
+    @cached_property
+    def workers(self) -> Workers | None:
+        return connectors["ray"](self.options.ray) if self.options.ray else None
+
     @property
     def network(self) -> Network | None:
         return self.backbone.network if self.backbone else None
@@ -143,7 +148,7 @@ class Panel:
         finish: Finish | None = None,
     ) -> Iterator[Extracted]:
         """Batches of what scoring reads; or with `fitting`, of all that fitting and explaining read."""
-        network = self.network
+        workers, network = self.workers, self.network
         readers = self.members if fitting else list(self.detectors.values())
         needs = _union(d.needs | d.wants if fitting else d.scoring_needs | d.wants & ~Need.PIXELS for d in readers)
         taps = {tap.key: tap for detector in readers for tap in detector.taps}
@@ -151,7 +156,8 @@ class Panel:
             needs &= ~Need.MAPS
         for detector in self.members:
             detector.use(network)
-        extractor = Extractor(self.backbone, self.finder if Need.OBJECTS in needs else None, self.options.cache)
+        finder = self.finder if Need.OBJECTS in needs else None
+        extractor = Extractor(self.backbone, finder, self.options.cache, workers, self.options.device)
         return extractor.run(source, Request(needs, list(taps.values()), thumbnails, transform, finish))
 
     def read(self, images: Images, **how: Any) -> Reading:

@@ -1,0 +1,5 @@
+"""Spreading work over a Ray cluster. It needs the `ray` extra."""
+
+from whyood.cluster.joining import join
+
+__all__ = ["join"]
