@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from whyood import workers
 from whyood.errors import WhyoodError
 
 if TYPE_CHECKING:
@@ -17,6 +18,9 @@ _HOMES = {
     "Preprocess": "whyood.models.preprocess",
     "Results": "whyood.monitor",
 }
+
+# The one place where a lower layer is handed a higher one.
+workers.connectors["ray"] = lambda address: import_module("whyood.cluster").join(address)
 
 
 def __getattr__(name: str) -> Any:

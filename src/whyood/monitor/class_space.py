@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from whyood.errors import UsageError, WhyoodError, some
@@ -137,6 +136,8 @@ def _orders(labels: list[str], names: Names, outputs: int) -> list[list[int]]:
 
 def _check_agreement(counts: np.ndarray, order: list[int], labels: list[str], classes: list[str]) -> None:
     """`counts` (labels, outputs) tallies predictions. Refuse labels that plainly mean other outputs."""
+    from scipy.optimize import linear_sum_assignment
+
     total, rows = counts.sum(), range(len(labels))
     _, best = linear_sum_assignment(counts, maximize=True)
     agreed, possible = counts[rows, order].sum() / total, counts[rows, best].sum() / total

@@ -1,69 +1,95 @@
-"""Grouping near-duplicates, such as the frames of a burst, so that no split separates them."""
+"""Grouping near-duplicates, such as the frames of a burst, so that no split separates them.
+
+No one distance tells them in every set: two handwritten ones are closer than two frames of a room. So a pair's
+gap is its distance as a share of the distance to the images around it, taken in the features and in the
+sketches alike. Very narrow gaps always join images. Wider ones do only within a small cluster that stands apart,
+since in a continuum they would chain a whole class together.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from whyood.models.signals import Need
 from whyood.models.store import Store
 
-# Two images are near-duplicates where they look alike and are much closer to each other than to the images
-# around them. Either alone would join all handwritten ones, or all photographs of one product.
-_CLOSER = 0.3
-_ALIKE = 0.6
-_AROUND = 48
-# Frames of a still scene are all equally close, but their sketches differ by noise alone.
-_SAME_GREY_LEVELS = 1.0
-_BLOCK = 3072
+_AROUND = 48  # the neighbour whose distance is the scale
+_GAPS = 0.08 * 1.25 ** np.arange(11)
+_APART = 2  # steps of _GAPS over which a cluster must gain no member
+_WIDEST_PAIR = 0.2  # two images stand apart by chance far more often than three
+_LARGEST_CLUSTER, _LARGEST_SHARE = 12, 0.05
+_UNALIKE = 0.5  # sketches that correlate less than this are of different pictures
+# Frames of a still scene are all equally close, and differ by noise alone.
+_STILL_GREY_LEVELS, _STILL_DISTANCE = 1.0, 0.01
+_BLOCK = 2048
 _WIDTH = 256
 
 
 def with_groups(store: Store) -> Store:
     """`store`, which must have all its rows, with groups that also join equal and nearly equal images."""
     count = len(store)
-    pairs = [_runs(store.gather("digests")), *_near_pairs(store)]
+    near, gaps = (np.concatenate(parts, axis=-1) for parts in zip(*_near_pairs(store), strict=True))
+    pairs = [_runs(store.gather("digests")), near[:, _joining(near, gaps, count)]]
     if store.signals.groups is not None:
         pairs.append(_runs(store.gather("groups")))
-    first, second = torch.cat(pairs, 1).numpy()
-    links = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
-    return store.with_columns(groups=torch.from_numpy(connected_components(links, directed=False)[1]).long())
+    return store.with_columns(groups=torch.from_numpy(_components(np.concatenate(pairs, 1), count)).long())
 
 
 def count_groups(store: Store) -> int:
     return len(store.gather("groups").unique())
 
 
-def _runs(keys: Tensor) -> Tensor:
+def _components(pairs: np.ndarray, count: int) -> np.ndarray:
+    if not pairs.size:
+        return np.arange(count)
+    from scipy.sparse import coo_array  # slow to import, and most sets have no pairs
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
+    return connected_components(links, directed=False)[1]
+
+
+def _runs(keys: Tensor) -> np.ndarray:
     """Pairs (2, n) that chain together the rows of each key."""
     ordered, rows = keys.sort()
-    return torch.stack([rows[:-1], rows[1:]])[:, ordered[:-1] == ordered[1:]]
+    return torch.stack([rows[:-1], rows[1:]])[:, ordered[:-1] == ordered[1:]].numpy()
 
 
-def _near_pairs(store: Store) -> Iterator[Tensor]:
-    """A large set is searched in blocks of similar images, cut in two different ways."""
+def _joining(pairs: np.ndarray, gaps: np.ndarray, count: int) -> np.ndarray:
+    """Which pairs are near-duplicates."""
+    clusters = (_components(pairs[:, gaps <= gap], count) for gap in _GAPS)
+    sizes = [np.bincount(members)[members] for members in clusters]
+    joining = gaps <= _GAPS[0]
+    for gap, size, wider in zip(_GAPS, sizes, sizes[_APART:], strict=False):
+        small = size <= max(_LARGEST_CLUSTER, _LARGEST_SHARE * count)
+        apart = small & (size == wider) & ((size > 2) | (gap <= _WIDEST_PAIR))
+        joining |= (gaps <= gap) & apart[pairs[0]]
+    return joining
+
+
+def _near_pairs(store: Store) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Pairs (2, n) and their gaps. A large set is searched in blocks of similar images, cut in two ways."""
     sketches, points = store.gather("sketches"), _points(store)
     rows = store.gather("digests").argsort(stable=True)  # so that the inputs' order doesn't matter
     random = torch.Generator().manual_seed(0)
     for _ in range(1 if len(rows) <= _BLOCK else 2):
         for block in _blocks(points, rows, random):
-            yield block[_pairs_within(points[block].float(), sketches[block].float())]
+            pairs, gaps = _pairs_within(points[block].float(), sketches[block].float())
+            yield block[pairs].int().numpy(), gaps.numpy()
 
 
 def _points(store: Store) -> Tensor:
-    """Unit-length features, narrowed where they are wide; without a backbone, the sketches."""
+    """Unit-length features, narrowed in a large set; without a backbone, the sketches."""
     features = store.signals.features
     if features is None:
         return _standardised(store.gather("sketches").float())
-    width = features.shape[1]
     if len(store) <= _BLOCK:
         return normalize(features)
-    narrow = torch.randn(width, min(width, _WIDTH), generator=torch.Generator().manual_seed(0))
-    narrow = torch.linalg.qr(narrow).Q
+    width = features.shape[1]
+    narrow = torch.linalg.qr(torch.randn(width, min(width, _WIDTH), generator=torch.Generator().manual_seed(0))).Q
     return torch.cat([normalize(b.require("features") @ narrow).half() for b in store.only(Need.FEATURES).batches()])
 
 
@@ -78,18 +104,28 @@ def _blocks(points: Tensor, rows: Tensor, random: torch.Generator) -> Iterator[T
         yield from _blocks(points, half, random)
 
 
-def _pairs_within(points: Tensor, sketches: Tensor) -> Tensor:
+def _pairs_within(points: Tensor, sketches: Tensor) -> tuple[Tensor, Tensor]:
     around = min(_AROUND, len(points) // 2)
     if around < 1:
-        return torch.zeros(2, 0, dtype=torch.int64)
-    closeness, others = (points @ points.T).fill_diagonal_(-2).topk(around)
-    distances = 1 - closeness
-    scale = torch.minimum(distances[:, -1, None], distances[:, -1][others])
-    patterns = _standardised(sketches)
-    alike = (patterns @ patterns.T).gather(1, others) > _ALIKE
-    still = torch.cdist(sketches, sketches).gather(1, others) < _SAME_GREY_LEVELS * 16
-    rows, places = ((alike & (distances < _CLOSER * scale)) | (still & (distances < 0.01))).nonzero().T
-    return torch.stack([rows, others[rows, places]])
+        return torch.zeros(2, 0, dtype=torch.int64), torch.zeros(0)
+    distances, others = _distances(points).topk(around, largest=False)
+    unlikeness = _distances(_standardised(sketches))
+    unlike = unlikeness.gather(1, others)
+    scales = distances[:, -1], unlikeness.topk(around, largest=False, sorted=False).values.amax(1)
+    feature_scale, sketch_scale = (torch.minimum(scale[:, None], scale[others]) for scale in scales)
+    gaps = (distances / feature_scale * unlike / sketch_scale).sqrt()
+
+    rows, places = (distances < _STILL_DISTANCE).nonzero().T
+    if len(rows):
+        still = torch.cdist(sketches, sketches)[rows, others[rows, places]] < _STILL_GREY_LEVELS * 16
+        gaps[rows[still], places[still]] = unlike[rows[still], places[still]] = 0
+    rows, places = ((gaps <= _GAPS[-1]) & (unlike < _UNALIKE)).nonzero().T
+    return torch.stack([rows, others[rows, places]]), gaps[rows, places]
+
+
+def _distances(points: Tensor) -> Tensor:
+    """Cosine distances, with each point far from itself."""
+    return (points @ points.T).neg_().add_(1).clamp_(min=1e-6).fill_diagonal_(3)
 
 
 def _standardised(sketches: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from whyood import progress
+from whyood.detectors.auto.isolation import isolation
 from whyood.detectors.fusion import Fusion
 from whyood.images import Sample
 from whyood.models.store import Store
@@ -23,8 +24,9 @@ from whyood.monitor.reading import Reading
 from whyood.monitor.results import Results, Run
 
 FOLDS = 5
-# Foreign images of one kind vouch for each other, so each later round fits without the oddest of the last.
-_TRIMMED = (0.0, 0.1, 0.1)
+# Foreign images of one kind vouch for each other. So the first round fits without the images most cut off from
+# the bulk of the set, and the second without the oddest of the first.
+_TRIMMED = (0.1, 0.1)
 _AT_ONCE = 64
 
 
@@ -38,7 +40,7 @@ def screen(panel: Panel, images: Reading, ood: Reading | None, rate: float) -> R
     store = images.store
     require_images(images.name, len(store), count_groups(store), least_to_screen(rate), rate)
     folds = _folds(store, panel.seed)
-    scores = np.zeros(len(store))
+    scores = np.zeros(len(store)) if store.signals.features is None else isolation(store, panel.seed)
     with progress.task("Fitting", FOLDS * len(_TRIMMED)) as advance:
         for share in _TRIMMED:
             usable = torch.from_numpy(np.flatnonzero(scores <= np.quantile(scores, 1 - share)))
