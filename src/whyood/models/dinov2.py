@@ -3,6 +3,7 @@
 Importing transformers' own takes longer than scoring a hundred images. Modules are named as in the checkpoint.
 """
 
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
@@ -36,14 +37,14 @@ class _Dinov2(nn.Module):
         super().__init__()
         width, epsilon = config["hidden_size"], config["layer_norm_eps"]
         sizes = (width, int(width * config["mlp_ratio"]), config["num_attention_heads"], epsilon)
-        self.model = _group(
+        self.model = _chain(
             embeddings=_Embeddings(width, config["patch_size"], config["image_size"] // config["patch_size"]),
-            encoder=_group(layer=nn.Sequential(*(_Block(*sizes) for _ in range(config["num_hidden_layers"])))),
+            encoder=_chain(layer=nn.Sequential(*(_Block(*sizes) for _ in range(config["num_hidden_layers"])))),
             layernorm=nn.LayerNorm(width, epsilon),
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.model.layernorm(self.model.encoder.layer(self.model.embeddings(inputs)))[:, 0]
+        return self.model(inputs)[:, 0]
 
 
 class _Embeddings(nn.Module):
@@ -81,6 +82,10 @@ class _Block(nn.Module):
         attended = scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
         tokens = tokens + self.attention.output.dense(attended) * self.layer_scale1.lambda1
         return tokens + self.mlp.fc2(gelu(self.mlp.fc1(self.norm2(tokens)))) * self.layer_scale2.lambda1
+
+
+def _chain(**members: nn.Module) -> nn.Sequential:
+    return nn.Sequential(OrderedDict(members))
 
 
 def _group(**members: nn.Module | nn.Parameter) -> Any:
