@@ -66,9 +66,11 @@ def main():
     parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
     parser.add_argument("--sides", type=int, nargs="+", default=[384, 512, 768])
     parser.add_argument("--thresholds", type=float, nargs="+", default=[0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5])
+    parser.add_argument("--first-half", action="store_true", help="leave the second half out")
     options = parser.parse_args()
     truths = list(annotated(data.require_root()))
     half = len(truths) // 2
+    truths = truths[:half] if options.first_half else truths
     parts = {
         "first half": range(half),
         "second half": range(half, len(truths)),
@@ -79,7 +81,7 @@ def main():
         start = time.perf_counter()
         found = detect(finder, truths)
         print(f"side {side}: {len(truths) / (time.perf_counter() - start):.1f} images/s")
-        for name, rows in parts.items():
+        for name, rows in filter(lambda part: part[1], parts.items()):
             chosen = [found[n] for n in rows], [truths[n] for n in rows]
             mean, points = quality(*chosen, finder.vocabulary, options.thresholds)
             cells = "  ".join(f"{t}: " + "/".join(f"{100 * v:.0f}" for v in point) for t, point in points.items())

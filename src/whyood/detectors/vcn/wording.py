@@ -9,6 +9,7 @@ from whyood.detectors.vcn.evidence import Finding
 _PLURALS = {"person": "people", "man": "men", "woman": "women", "child": "children", "mouse": "mice", "foot": "feet"}
 _PLURALS |= {"tooth": "teeth", "goose": "geese", "leaf": "leaves", "knife": "knives", "shelf": "shelves"}
 _PLURALS |= {word: word for word in ("sheep", "deer", "fish", "broccoli", "furniture")}
+_NONE_USUAL = " where none is usual"
 _MOST_TOLD = 3
 _LEAST_TOLD = 0.05
 
@@ -36,6 +37,10 @@ def sentence(findings: Sequence[Finding], empty: bool) -> str:
         return "nothing that the vocabulary names" + (": " if told else "") + ", ".join(told)
     if not told:
         return "no one object or relation stands out from the normal images"
+    if len(unusual := [text for text in told if text.endswith(_NONE_USUAL)]) > 1:
+        *most, last = unusual
+        together = ", ".join(text.removesuffix(_NONE_USUAL) for text in most) + " and " + last
+        told = [together if text == unusual[0] else text for text in told if text not in unusual[1:]]
     return told[0] if len(told) == 1 else ", ".join(told[:-1]) + ", and " + told[-1]
 
 

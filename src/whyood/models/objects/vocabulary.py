@@ -50,7 +50,10 @@ def read_vocabulary(source: str | Path | Sequence[str]) -> Vocabulary:
     if isinstance(source, str) and "," in source and not is_file:
         return _numbered([word for word in source.split(",") if word.strip()], "the vocabulary")
     if not is_file:
-        raise WhyoodError(f"the vocabulary {str(source)!r:.200} is not `coco`, a file, or words separated by commas")
+        raise WhyoodError(
+            f"the vocabulary {str(source)!r:.200} is not `coco`, a file, or words separated by commas "
+            "(put one after a lone word too)"
+        )
     if path.suffix.lower() != ".json":
         return _numbered(_listed_names(path), str(path))
     listed = read_json(path)

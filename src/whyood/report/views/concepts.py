@@ -28,8 +28,8 @@ _MOST_CLASSES = 20
 _COLOURS = {"unexpected": "#c8401e", "missing": "#1f62b8", "": "#4a5560"}
 _FONT: dict[str, Any] = {"fontsize": 7.5, "parse_math": False}  # a dollar sign in a user's word is not a formula
 
-Marks = Mapping[str | frozenset[str], str]
-"""The change that a finding names, by concept or by pair of concepts."""
+Marks = Mapping[str | frozenset[str], Finding]
+"""The finding about a concept, or about a pair of concepts."""
 
 
 def draw(evidence: ConceptEvidence | ConceptSummary, picture: Image.Image | None) -> list[Section]:
@@ -41,9 +41,10 @@ def _comparison(evidence: ConceptEvidence, picture: Image.Image | None) -> Secti
     leading = weighty(findings)
     here, there = (_marks(leading, change) for change in ("unexpected", "missing"))
     absent = [f.concept for f in leading if f.change == "missing" and not f.relation and not f.count and f.usual]
+    concepts = {key: finding for key, finding in there.items() if not finding.relation}
     own = [
         Tile(_boxed(evidence.scene, picture, here), "This image"),
-        Tile(_graph(evidence.scene, {**there, **here}, absent), "Its graph"),
+        Tile(_graph(evidence.scene, {**concepts, **here}, absent), "Its graph"),
     ]
     normal = [
         Tile(_boxed(nearest, _opened(nearest), there), "Nearest normal" + _named(nearest)),
@@ -53,14 +54,18 @@ def _comparison(evidence: ConceptEvidence, picture: Image.Image | None) -> Secti
     if findings:
         text += " Red is unexpected, and blue is missing."
         labels = [finding.text for finding in findings]
-        bars = _bars(labels, [f.effect for f in findings], [_COLOURS[f.change] for f in findings], "{:.2g}")
+        bars = _bars(labels, [f.effect for f in findings], [_colour(f) for f in findings], "{:.2g}")
         own.append(Tile(bars, "What each adds to the score"))
     return Section("Objects and how they lie", text, [Row(own), Row(normal)], _SIDE)
 
 
 def _marks(findings: list[Finding], change: str) -> Marks:
     chosen = [finding for finding in findings if finding.change == change]
-    return {frozenset((f.concept, f.other)) if f.relation else f.concept: change for f in chosen}
+    return {frozenset((f.concept, f.other)) if f.relation else f.concept: f for f in reversed(chosen)}
+
+
+def _colour(finding: Finding | None) -> str:
+    return _COLOURS[finding.change if finding else ""]
 
 
 def _summary(summary: ConceptSummary) -> Section:
@@ -108,7 +113,7 @@ def _boxed(scene: Scene, picture: Image.Image | None, marks: Marks) -> Image.Ima
             continue
         drawn[box.concept] += 1
         x1, y1, x2, y2 = box.corners
-        colour, layer = _COLOURS[marks.get(box.concept, "")], 2 if box.concept in marks else 1
+        colour, layer = _colour(marks.get(box.concept)), 2 if box.concept in marks else 1
         for edge, thickness in (("white", 2.4), (colour, 1.3)):
             axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, ec=edge, lw=thickness, zorder=layer))
         if box.concept not in taken and len(taken) < _MOST_NODES:
@@ -135,13 +140,13 @@ def _graph(scene: Scene, marks: Marks, absent: list[str] | None = None) -> Image
                 np.stack([places[edge.first], places[edge.second]]),
                 marks.get(frozenset((edge.first, edge.second))),
             )
-            colour = _COLOURS[mark] if mark else "#b9c0c7"
+            colour = _colour(mark) if mark else "#b9c0c7"
             axes.plot(*ends.T, color=colour, lw=0.8 + 0.6 * np.log(edge.weight), zorder=2 if mark else 1)
             if mark or len(present) <= 3:
                 middle, backing = 0.58 * ends[0] + 0.42 * ends[1], {"fc": "white", "lw": 0, "pad": 0.5}
-                _label(axes, middle, edge.relation, _COLOURS[mark or ""], backing)
+                _label(axes, middle, (mark or edge).relation, _colour(mark), backing)
     for name, place in places.items():
-        colour, count = _COLOURS[marks.get(name, "")], scene.nodes.get(name, 0)
+        colour, count = _colour(marks.get(name)), scene.nodes.get(name, 0)
         frame = {
             "boxstyle": "round,pad=0.3",
             "fc": colour if count else "white",
