@@ -33,9 +33,7 @@ def auroc(normal, unusual):
 
 def detection(options):
     train, normal, dogs = data.task("imagenette-dogs")
-    panel = Panel(
-        ["code", "code:top_class=true", "code:calibration=logistic", "code:patterns=6", "code:start=random"], options
-    )
+    panel = Panel(["code", "code:top_class=true", "code:start=random"], options)
     panel.fit(panel.read(train, fitting=True))
     sets = normal, dogs, data.task("imagenette-textures")[2]
     normal, dogs, textures = (panel.score(panel.read(images).store) for images in sets)
@@ -44,12 +42,12 @@ def detection(options):
         print(f"{name:28}{auroc(normal[name], dogs[name]):.1f}  {auroc(normal[name], textures[name]):.1f}")
 
 
-def defaults(options, sizes=(140, 30), seeds=3):
+def defaults(options, sizes=(100, 30), seeds=2):
     """Five classes are known. 60 other images of each are normal, and 60 of each other class are unusual."""
     store = Panel("code", options).read(data.task("imagenette-dogs")[0], fitting=True).store
     store = store.only(Need.MAPS | Need.FEATURES)
     rows = [(store.gather("labels") == number).nonzero()[:, 0] for number in range(10)]
-    specs = "code", "code:start=random", "code:epochs=30", "code:epochs=30,batch=32,start=random"
+    specs = "code", "code:start=random", "code:epochs=30,batch=32,start=random"
     found = np.zeros((len(specs), len(sizes), seeds, 3))
     for size, seed in np.ndindex(len(sizes), seeds):
         halves = np.split(np.random.default_rng(seed).permutation(10), 2)
@@ -122,7 +120,7 @@ def plain_training(maps, labels, classes, steps, batch=32):
     optimiser = torch.optim.RMSprop(layer.parameters(), 5e-4, weight_decay=1e-5)
     for step in range(-1, steps):
         if step == 0:
-            start = time.perf_counter()
+            start = time.process_time()
         rows = torch.randint(len(maps), (batch,))
         own = layer(maps[rows].float()).unflatten(1, (classes, 4))[torch.arange(batch), labels[rows]]
         shares = own.flatten(2).softmax(2).view_as(own)
@@ -130,11 +128,11 @@ def plain_training(maps, labels, classes, steps, batch=32):
         optimiser.zero_grad()
         (locality + (shares.sum(1).amax((1, 2)) - 1).relu().mean()).backward()
         optimiser.step()
-    return (time.perf_counter() - start) / (steps * batch)
+    return (time.process_time() - start) / (steps * batch)
 
 
 def speed(_):
-    """ResNet-50's shape in bfloat16, in a store that is on disk. The pictures are those of real images."""
+    """ResNet-50's shape in bfloat16, in a store that is on disk. The pictures are real. Times are the processor's."""
     photos = torch.stack(
         [
             torch.from_numpy(np.array(Image.open(io.BytesIO(sample.data)).convert("RGB"))).permute(2, 0, 1)
@@ -142,23 +140,23 @@ def speed(_):
         ]
     )
     block = torch.randn(100, 2048, 7, 7).relu().bfloat16()
-    for classes, each in ((1, 1000), (10, 200), (1000, 10)):
+    for classes, each in ((10, 50), (1000, 3)):
         images = classes * each
         store = Store.collect(Signals(maps=block.roll(n, 1), pixels=photos.roll(n, 3)) for n in range(images // 100))
         store = store.with_columns(labels=torch.arange(images) % classes, logits=torch.randn(images, classes))
-        detector, seconds = CODE(), [time.perf_counter()]
+        detector, seconds = CODE(), [time.process_time()]
         detector.fit(store)
-        seconds.append(time.perf_counter())
-        detector.score(store.take(slice(500)))
-        seconds.append(time.perf_counter())
+        seconds.append(time.process_time())
+        detector.score(store.take(slice(200)))
+        seconds.append(time.process_time())
         fit, score = np.diff(seconds)
-        plain = plain_training(store.signals.maps, store.signals.labels, classes, 8) * images * detector.epochs
+        plain = plain_training(store.signals.maps, store.signals.labels, classes, 2) * images * detector.epochs
         with tempfile.TemporaryDirectory() as folder:
             detector.save(Path(folder, "code"))
             size = Path(folder, "code").stat().st_size
         print(
-            f"{classes} classes of {each}: fit {fit:.1f} s, {plain / fit:.1f}x the speed of plain training; "
-            f"score {500 / score:,.0f} images/s; file {size / 1e6:.1f} MB"
+            f"{classes} classes of {each}: fit {fit:.1f} CPU s, {plain / fit:.1f}x the speed of plain training; "
+            f"score {200 / score:,.0f} images a CPU s; file {size / 1e6:.1f} MB"
         )
 
 
