@@ -19,8 +19,9 @@ from whyood.models.store import Store
 _AROUND = 48  # the neighbour whose distance is the scale
 _GAPS = 0.08 * 1.25 ** np.arange(11)
 _APART = 2  # steps of _GAPS over which a cluster must gain no member
-_WIDEST_PAIR = 0.2  # two images stand apart by chance far more often than three
+_WIDEST_PAIR = 0.2  # a larger cluster may have wider gaps, since it stands apart by chance less often
 _LARGEST_CLUSTER, _LARGEST_SHARE = 12, 0.05
+_FEATURES_AT_LEAST = 0.7
 _UNALIKE = 0.5  # sketches that correlate less than this are of different pictures
 # Frames of a still scene are all equally close, and differ by noise alone.
 _STILL_GREY_LEVELS, _STILL_DISTANCE = 1.0, 0.01
@@ -65,7 +66,7 @@ def _joining(pairs: np.ndarray, gaps: np.ndarray, count: int) -> np.ndarray:
     joining = gaps <= _GAPS[0]
     for gap, size, wider in zip(_GAPS, sizes, sizes[_APART:], strict=False):
         small = size <= max(_LARGEST_CLUSTER, _LARGEST_SHARE * count)
-        apart = small & (size == wider) & ((size > 2) | (gap <= _WIDEST_PAIR))
+        apart = small & (size == wider) & (gap <= _WIDEST_PAIR * (size / 2) ** 0.75)
         joining |= (gaps <= gap) & apart[pairs[0]]
     return joining
 
@@ -113,7 +114,9 @@ def _pairs_within(points: Tensor, sketches: Tensor) -> tuple[Tensor, Tensor]:
     unlike = unlikeness.gather(1, others)
     scales = distances[:, -1], unlikeness.topk(around, largest=False, sorted=False).values.amax(1)
     feature_scale, sketch_scale = (torch.minimum(scale[:, None], scale[others]) for scale in scales)
-    gaps = (distances / feature_scale * unlike / sketch_scale).sqrt()
+    # A classifier maps a whole class to one point, so near features can't make up for far sketches.
+    by_sketch = unlike / sketch_scale
+    gaps = (torch.maximum(distances / feature_scale, _FEATURES_AT_LEAST * by_sketch) * by_sketch).sqrt()
 
     rows, places = (distances < _STILL_DISTANCE).nonzero().T
     if len(rows):
