@@ -47,7 +47,7 @@ def bursts(tasks):
 
 
 def uncleaned(tasks):
-    """One unlabelled set with 5% foreign images, against a fit on its training images alone, on the same test images."""
+    """One unlabelled set with 5% foreign images, against a fit on its training images, on the same test images."""
     for name in tasks:
         train, normal, unusual = (list(side) for side in data.task(name))
         train = train[: MOST_NORMAL - len(normal)]

@@ -7,28 +7,27 @@ from typing import Any, Self
 import pyarrow as pa
 
 from whyood.archive import read_archive, write_archive
-from whyood.errors import ImageError, NotFittedError, UsageError, WhyoodError, first_line, some
+from whyood.errors import NotFittedError, UsageError, WhyoodError, first_line, some
 from whyood.files import StrPath
-from whyood.images import Images, Sample, Source, decode, open_source, thumbnail
-from whyood.images.sample import Preprocessed
+from whyood.images import Images, Source, open_source
 from whyood.images.sources import Column
 from whyood.models.extractor import Extracted
 from whyood.models.options import ModelOptions
 from whyood.monitor import facts, fitting
 from whyood.monitor.calibration import check_rate, least_needed
 from whyood.monitor.collector import Collector
-from whyood.monitor.explanation import Description, Explanation, Finding
+from whyood.monitor.explanation import Description, Finding
 from whyood.monitor.judge import Judge
-from whyood.monitor.outputs import signals_of
+from whyood.monitor.outputs import as_batch
 from whyood.monitor.panel import Panel, Specs
 from whyood.monitor.reading import Reading
 from whyood.monitor.results import Results, Run
+from whyood.monitor.scoring import explained, judged
 from whyood.monitor.screening import least_to_screen, screen
 
 log = logging.getLogger(__name__)
 
 CONTEXT = ("code", "vcn")
-_PICTURE_SIDE = 448
 _FIXED_BY_FIT = ("classes", "probe", "head_layer", "map_layer", "object_model", "vocabulary")
 
 Write = Callable[[pa.Table], None]
@@ -94,10 +93,11 @@ class Monitor:
         normal = fitting.grouped(panel.read(source, fitting=True, thumbnails=self.thumbnails))
         if not trusted and panel.may_have_seen(normal.labels):
             raise _may_have_seen(source)
-        others = [other and panel.read(other, fitting=other is examples) for other in (held, examples)]
-        judge = fitting.fit_judge(panel, normal, others[0], others[1], rate)
-        self.failed_ = _failures(normal, *others)
-        self._judge, self.facts_ = judge, facts.of_fit(judge, normal, others[1]) | facts.of_calibration(judge, rate)
+        fresh = panel.read(held) if held else None
+        unusual = panel.read(examples, fitting=True) if examples else None
+        judge = fitting.fit_judge(panel, normal, fresh, unusual, rate)
+        self.failed_ = _failures(normal, fresh, unusual)
+        self._judge, self.facts_ = judge, facts.of_fit(judge, normal, unusual) | facts.of_calibration(judge, rate)
         return self
 
     def recalibrate(
@@ -142,14 +142,15 @@ class Monitor:
         judge = self._fitted()
         if (images is None) == (features is None and logits is None):
             raise UsageError("give score either images, or features= and logits=")
+        batches: Iterable[Extracted]
         if images is None:
-            source, batches = Source.of("the model's outputs", []), [_given(judge.panel, features, logits)]
+            source, batches = Source.of("the model's outputs", []), [as_batch(judge.panel, features, logits)]
         else:
             source = open_source(images, groups=groups, preprocessed=preprocessed)
-            batches = judge.panel.extract(source)  # type: ignore[assignment]
+            batches = judge.panel.extract(source)
         rate = false_discovery if false_discovery is None else check_rate(false_discovery, "the false discovery rate")
         run = Run(source.name, judge.calibration, self.false_alarm, rate, self.facts_, len(source.skipped))
-        return _judged(judge, batches, Collector(run, list(judge.panel.detectors), write))
+        return judged(judge, batches, Collector(run, list(judge.panel.detectors), write))
 
     def check(
         self,
@@ -166,7 +167,7 @@ class Monitor:
         _require_total(source, least_to_screen(rate), rate)
         examples = _examples(panel, ood, preprocessed)
         reading = panel.read(source, fitting=True, thumbnails=True)
-        return screen(panel, reading, examples and panel.read(examples, fitting=True), rate)
+        return screen(panel, reading, panel.read(examples, fitting=True) if examples else None, rate)
 
     def explain(self, image: Images = None, *, preprocessed: bool | None = None) -> Any:
         """The `Explanation` of one image's verdict; or with no image, the `Description` of what was learned."""
@@ -179,7 +180,7 @@ class Monitor:
         samples = [sample for sample, _ in zip(source, range(2), strict=False)]
         if len(samples) != 1:
             raise UsageError(f"explain takes one image, and {source.name} has {'more' if samples else 'none'}")
-        return _explained(judge, samples[0], self.false_alarm)
+        return explained(judge, samples[0], self.false_alarm)
 
     def save(self, path: StrPath) -> None:
         """Write one portable file, which holds no code and works without the normal images."""
@@ -265,38 +266,3 @@ def _failures(*readings: Reading | None) -> list[tuple[str, str]]:
     if failures:
         log.warning("Left out, as unreadable: %s.", some(f"{path} ({error})" for path, error in failures))
     return failures
-
-
-def _given(panel: Panel, features: Any, logits: Any) -> Extracted:
-    signals = signals_of(panel, features, logits)
-    finite = signals.finite_rows()
-    samples = [Sample(f"[{row}]", None) for row in range(len(signals))]
-    errors = [None if usable else "its features or logits are not finite" for usable in finite.tolist()]
-    return Extracted(samples, errors, signals[finite.nonzero()[:, 0]])
-
-
-def _judged(judge: Judge, batches: Iterable[Extracted], collector: Collector) -> Results:
-    start, rate = 0, collector.reasons_up_to
-    for batch in batches:
-        rows = []
-        for row, (sample, error) in enumerate(zip(batch.samples, batch.errors, strict=True), start):
-            collector.fail(row, sample, error) if error else rows.append(row)
-        if rows:
-            verdicts = judge.verdicts(batch.signals, rate)
-            collector.add(rows, batch.readable, batch.signals, verdicts, lambda _, s: _explained(judge, s, rate))
-        collector.end_batch()
-        start += len(batch.samples)
-    return collector.finish()
-
-
-def _explained(judge: Judge, sample: Sample, rate: float) -> Explanation:
-    if sample.data is None:
-        raise ImageError(f"{sample.path}: no image data")
-    (batch,) = judge.panel.extract(Source.of(sample.path, [sample]), fitting=True, thumbnails=True)
-    if batch.errors[0]:
-        raise ImageError(f"{sample.path}: {batch.errors[0]}")
-    assert batch.signals.thumbnails
-    picture = batch.signals.thumbnails[0]
-    if not isinstance(sample.data, Preprocessed):
-        picture = thumbnail(decode(sample.data, _PICTURE_SIDE // 2).image, _PICTURE_SIDE)
-    return judge.explain(batch.signals, picture, rate)

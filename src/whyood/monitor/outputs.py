@@ -6,6 +6,8 @@ import torch
 
 from whyood.detectors.arrays import as_signals
 from whyood.errors import UsageError, WhyoodError
+from whyood.images import Sample
+from whyood.models.extractor import Extracted
 from whyood.models.network import relative_error
 from whyood.models.signals import Need, Signals
 from whyood.monitor.panel import GUARD_DETECTOR, Panel
@@ -13,7 +15,16 @@ from whyood.monitor.panel import GUARD_DETECTOR, Panel
 _LOGITS_MAY_DIFFER = 0.1  # as in bfloat16
 
 
-def signals_of(panel: Panel, features: Any, logits: Any) -> Signals:
+def as_batch(panel: Panel, features: Any, logits: Any) -> Extracted:
+    """Rows are named by their position, and one that isn't finite fails alone."""
+    signals = _signals(panel, features, logits)
+    finite = signals.finite_rows()
+    samples = [Sample(f"[{row}]", None) for row in range(len(signals))]
+    errors = [None if usable else "its features or logits are not finite" for usable in finite.tolist()]
+    return Extracted(samples, errors, signals[finite.nonzero()[:, 0]])
+
+
+def _signals(panel: Panel, features: Any, logits: Any) -> Signals:
     """With a probe, the model's own logits are of other classes, so the probe's are computed in their place."""
     for name, detector in panel.detectors.items():
         if detector.taps or detector.scoring_needs & (Need.MAPS | Need.PIXELS | Need.OBJECTS):

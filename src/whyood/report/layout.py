@@ -38,7 +38,7 @@ def lay_out(explanation: Explanation) -> Drawn:
         else:
             nearest = Section("Nearest normal images", ", ".join(example.path for example in neighbours))
         sections.insert(sum(role == ALARM for _, role in sections), (nearest, CONTEXT))
-    return Drawn(explanation, picture and Tile(picture), sections)
+    return Drawn(explanation, Tile(picture) if picture else None, sections)
 
 
 def lay_out_description(description: Description) -> list[Section]:
@@ -61,7 +61,7 @@ def _view(detector: str, evidence: Any, picture: Image.Image | None) -> list[Sec
 def _tile(example: Example) -> Tile:
     name = PurePath(example.path).name
     name = name if len(name) <= 16 else f"…{name[-15:]}"
-    return Tile(_opened(example.thumbnail), f"{example.label} {name}" if example.label else name)
+    return Tile(_opened(example.thumbnail), f"{example.label} · {name}" if example.label else name)
 
 
 def _opened(jpeg: bytes | None) -> Image.Image | None:

@@ -3,7 +3,7 @@
 import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MultipleLocator, PercentFormatter
 
 from whyood import progress
 from whyood.monitor.results import Results
@@ -50,19 +50,20 @@ def _distribution(results: Results) -> Markup:
     def shares(values: np.ndarray, total: int) -> np.ndarray:
         return np.histogram(values.clip(edges[0], limit), edges)[0] / total
 
-    figure = Figure(figsize=(11, 3))
+    figure = Figure(figsize=(13, 3.2))
     axes = figure.subplots()
     passed = shares(scores[~flagged], len(scores))
-    bars = {"x": edges[:-1], "width": 0.92 * step, "align": "edge"}
-    axes.bar(**bars, height=passed, color=COLOURS["normal"], label="Not flagged")
-    axes.bar(**bars, height=shares(scores[flagged], len(scores)), bottom=passed, color=COLOURS["bad"], label="Flagged")
+    middles, width = edges[:-1] + step / 2, 0.92 * step
+    axes.bar(middles, passed, width, color=COLOURS["normal"], label="Not flagged")
+    axes.bar(middles, shares(scores[flagged], len(scores)), width, passed, color=COLOURS["bad"], label="Flagged")
     if not run.calibration.own:
         axes.stairs(shares(normal, len(normal)), edges, color=COLOURS["ink"], label="Held-out normal images")
     if np.isfinite(threshold):
         axes.axvline(threshold, color=COLOURS["ink"], linestyle="--", linewidth=1, label=f"Threshold ({threshold:.4g})")
     beyond = f"; the last bar holds all from {limit:.3g} to {high:.3g}" if limit < high else ""
     axes.set(xlabel=f"Score (higher is more unusual{beyond})", ylabel="Share of images")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_locator(MultipleLocator(np.ceil(25 * axes.get_ylim()[1]) / 100))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
     return plot(figure, "The distribution of scores, with the threshold")
