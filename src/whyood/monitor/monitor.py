@@ -27,7 +27,7 @@ from whyood.monitor.screening import least_to_screen, screen
 
 log = logging.getLogger(__name__)
 
-CONTEXT = ("code", "vcn")
+CONTEXT = ("code:samples=0", "vcn")  # on a transformer, masks from the feature map are tighter than SmoothGrad's
 _FIXED_BY_FIT = ("classes", "probe", "head_layer", "map_layer", "object_model", "vocabulary")
 
 Write = Callable[[pa.Table], None]

@@ -6,6 +6,7 @@ from typing import Any
 from whyood.monitor import drift
 
 _RATES_SHOWN = 12
+_SUGGESTIVE = 0.05
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ class Summary:
         notes = []
         if self.drift_p_value is not None:
             p = f"p = {self.drift_p_value:.2g}" if self.drift_p_value >= 1e-6 else "p < 0.000001"
-            drifted = "has drifted from the normal images" if self.drifted else "shows no sign of drift"
+            drifted = "may have drifted" if self.drift_p_value <= _SUGGESTIVE else "shows no sign of drift"
+            drifted = "has drifted from the normal images" if self.drifted else drifted
             notes.append(f"The batch as a whole {drifted} ({p}).")
         if self.false_discovery and not self.flagged and self.smallest_p_value * self.scored > self.false_discovery:
             least = int(self.smallest_p_value * self.scored / self.false_discovery) + 1
