@@ -74,9 +74,7 @@ class Output:
         Option("--false-discovery", "--fdr", metavar="RATE", help="Limit the share of flagged images that are normal."),
     ] = None
     as_json: Annotated[bool, Option("--json", help="Print the summary as JSON, in place of the table.")] = False
-    fail_above: Annotated[
-        float | None, Option(min=0, max=1, metavar="RATE", help="Exit with 4 if a larger share is flagged.")
-    ] = None
+    fail_above: Annotated[float | None, Option(metavar="RATE", help="Exit with 4 if a larger share is flagged.")] = None
     copy_flagged: Annotated[Path | None, Option(metavar="FOLDER", help="Copy the flagged images there.")] = None
 
     def check(self, inputs: Iterable[Any]) -> None:
@@ -93,6 +91,8 @@ class Output:
             _check_writable(self.copy_flagged, real)
             if not _existing(inputs).isdisjoint((real, *real.parents)):
                 raise UsageError(f"{self.copy_flagged} is within an input, so the copies would be read next time")
+        if self.fail_above is not None and not 0 <= self.fail_above < 1:
+            raise UsageError("--fail-above must be a fraction from 0 to below 1, such as 0.2")
         if self.false_discovery is not None:
             check_rate(self.false_discovery, "the false discovery rate")
 

@@ -12,10 +12,9 @@ from PIL import ExifTags, Image
 
 from whyood.errors import ImageError
 from whyood.images import colour
-from whyood.images.formats import open_image
+from whyood.images.formats import MAX_PIXELS, open_image
 from whyood.images.places import Place, cause, check_size, read_bytes
 
-MAX_PIXELS = 250_000_000
 MAX_SIDE = 200_000
 THUMBNAIL_SIDE = 160
 

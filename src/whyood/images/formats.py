@@ -11,7 +11,10 @@ from PIL import Image, ImageFile
 from whyood.errors import ImageError, first_line
 
 pi_heif.register_heif_opener()
-# We state our own limit.
+
+MAX_PIXELS = 250_000_000
+# Pillow warns past its one, global, setting and refuses past twice that: by default, a phone's 200 megapixels.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
 
 # Pillow knows more, but EPS, for one, would be handed to an outside program.
@@ -31,7 +34,7 @@ _IMPOSTORS = {
 
 
 def open_image(stream: BinaryIO) -> ImageFile.ImageFile:
-    """Read an image's header. Unlike `Image.open`, this says why it can't, and leaves limits to the caller."""
+    """Read an image's header. Unlike `Image.open`, this says why it can't."""
     start, faults = stream.read(32), []
     for kind in FORMATS:
         opener, accepts = Image.OPEN.get(kind, (None, None))
@@ -60,6 +63,8 @@ def holds_image(path: Path) -> bool:
             return False
         with path.open("rb") as stream:
             open_image(stream)
+    except Image.DecompressionBombError:  # which is worth an error row
+        pass
     except Exception:  # Pillow's plugins raise many types
         return False
     return True

@@ -117,7 +117,7 @@ def read_bytes(place: Place) -> bytes:
             check_size(status.st_size)
             return place.read_bytes()
         with place.open("rb") as stream:
-            check_size(getattr(stream, "size", None) or 0)
+            check_size(getattr(stream, "size", None) or place.system.size(place.path) or 0)
             content = bytearray()
             while chunk := stream.read(1 << 24):  # a server need not state the size
                 content += chunk
