@@ -130,6 +130,13 @@ def test_a_result_depends_on_neither_the_batch_nor_the_other_names(tiny):
         assert_same(shared[0], find(own, WIDE)[0])
 
 
+@pytest.mark.parametrize("file", ["objects365_v2_365", "openimages_challenge_500", "lvis_v1_1203"])
+def test_published_vocabularies_run(tiny, data_root, file):
+    finder = open_finder(str(tiny / "owlv2"), data_root / "vocab" / f"{file}.txt")
+    assert len(finder.state()["queries"]) == len(finder.vocabulary) == int(file.rpartition("_")[2])
+    assert len(find(finder, WIDE)[0])
+
+
 def test_overlaps_are_suppressed_within_a_concept_only():
     corners = torch.tensor([[0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 40, 10], [50, 0, 60, 10.0], [2, 2, 5, 5]])
     scores = torch.tensor([[0.9, 0], [0.8, 0.7], [0.1, 0.001], [0.99, 0], [0.6, 0]])

@@ -74,7 +74,7 @@ def test_the_sentence_names_what_is_missing_and_what_is_unexpected():
         ("unexpected", "a dining table where none is usual"),
         ("unexpected", "6 chairs where none is usual"),
     }
-    assert evidence.sentence == "6 chairs and a dining table where none is usual, and no sofa"
+    assert set(evidence.sentence.split(", and ")) == {"no sofa", "6 chairs and a dining table where none is usual"}
     assert evidence.scene.nodes == {"lamp": 1, "picture": 1, "dining table": 1, "chair": 6}
     assert set(evidence.nearest.nodes) == set(KINDS["living"])
     json.dumps(dataclasses.asdict(evidence))

@@ -53,3 +53,14 @@ def test_mahalanobis_by_hand(tmp_path):
     """Classes at 0 and 10 with variance 4: 3 is 1.5 deviations from the first, and 14 is 2 from the second."""
     scorer = SCORERS["mahalanobis"]().fit(np.float32([[-2], [2], [8], [12]]), [0, 0, 7, 7])
     assert through_a_file(scorer, tmp_path).score(np.float32([[3], [14]])) == pytest.approx([1.125, 2])
+
+
+def test_prototypes_keep_only_distinct_kinds_apart_and_measure_each_by_its_spread():
+    random = np.random.default_rng(0)
+    tight, loose = random.normal(0, 1, (300, 30)), random.normal(10, 3, (300, 30))
+    assert len(SCORERS["prototypes"]().fit(loose).prototypes_) == 1
+    scorer = SCORERS["prototypes"]().fit(np.vstack([tight, loose]))
+    assert sorted(scorer.prototypes_.mean(axis=1)) == pytest.approx([0, 10], abs=0.1)
+    # Variances of 30 and 270, each a quarter of the way to the pooled 150.
+    assert sorted(scorer.spreads_) == pytest.approx([60, 240], rel=0.05)
+    assert scorer.score(np.full((1, 30), 2.0)) == pytest.approx(120 / 60, rel=0.06)

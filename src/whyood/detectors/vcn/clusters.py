@@ -14,7 +14,7 @@ _MOST_CLUSTERS = 32
 _LEAST_MEMBERS = 8
 _LEAST_SHARE = 0.01
 # Two clusters are distinct if the squared distance between their means is this many times their summed variances.
-_SEPARATION = 1.25
+_SEPARATION = 1.1
 
 
 def distinct_means(rows: np.ndarray, seed: int) -> np.ndarray:

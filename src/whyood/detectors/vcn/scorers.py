@@ -17,6 +17,7 @@ from whyood.detectors.vcn.trees import Trees
 from whyood.errors import UnsuitedError
 
 _ROWS_AT_ONCE = 2048
+_LEAST_SPREAD = 1e-4
 
 
 class Scorer:
@@ -65,14 +66,28 @@ class Scorer:
 
 
 class Prototypes(Scorer):
-    """The squared distance to the nearest prototype: a mean for each distinct kind of image in each class."""
+    """The least squared distance to a prototype, in units of that prototype's own spread, so 1 is typical.
+
+    There is a prototype for each distinct kind of image in each class. Dividing by the spread keeps a varied kind,
+    such as streets, from setting the threshold for a uniform one, such as kitchens.
+    """
 
     def _fit(self, rows: np.ndarray, labels: np.ndarray) -> None:
-        classes = (self._sample(rows[labels == label], 10_000) for label in np.unique(labels))
-        self.prototypes_ = np.concatenate([distinct_means(members, self.seed) for members in classes])
+        means, totals, counts = [], [], []
+        for label in np.unique(labels):
+            members = self._sample(rows[labels == label], 10_000)
+            means.append(distinct_means(members, self.seed))
+            distances = squared_distances(members, means[-1])
+            totals.append(np.bincount(distances.argmin(axis=1), distances.min(axis=1), len(means[-1])))
+            counts.append(np.bincount(distances.argmin(axis=1), minlength=len(means[-1])))
+        total, count = np.concatenate(totals), np.concatenate(counts)
+        pooled = max(total.sum() / count.sum(), _LEAST_SPREAD)
+        # A spread that was measured on few rows is mostly the pooled one, and any is at least a quarter so.
+        own = 0.75 * (count - 1).clip(min=0) / (count + 4)
+        self.prototypes_, self.spreads_ = np.concatenate(means), own * total / count.clip(min=1) + (1 - own) * pooled
 
     def _score(self, rows: np.ndarray) -> np.ndarray:
-        return squared_distances(rows, self.prototypes_).min(axis=1)
+        return (squared_distances(rows, self.prototypes_) / self.spreads_).min(axis=1)
 
 
 class Mahalanobis(Scorer):

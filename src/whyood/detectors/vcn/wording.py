@@ -25,9 +25,9 @@ def distinct_names(vocabulary: Sequence[str]) -> list[str]:
 
 
 def weighty(findings: Sequence[Finding]) -> list[Finding]:
-    """The first of the ranked findings, and those about whole objects that matter beside it."""
-    rest = (f for f in findings[1:] if f.effect >= _LEAST_TOLD * findings[0].effect and (f.count or f.usual))
-    return [*findings[:1], *rest]
+    """The ranked findings that matter beside the first. Faint signs matter only where they lead."""
+    faint_leads = bool(findings) and not (findings[0].count or findings[0].usual)
+    return [f for f in findings if f.effect >= _LEAST_TOLD * findings[0].effect and (f.count or f.usual or faint_leads)]
 
 
 def sentence(findings: Sequence[Finding], empty: bool) -> str:

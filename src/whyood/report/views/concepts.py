@@ -54,7 +54,7 @@ def _comparison(evidence: ConceptEvidence, picture: Image.Image | None) -> Secti
     if findings:
         text += " Red is unexpected, and blue is missing."
         labels = [finding.text for finding in findings]
-        bars = _bars(labels, [f.effect for f in findings], [_colour(f) for f in findings], "{:.2g}")
+        bars = _bars(labels, [f.effect for f in findings], [_colour(f) for f in findings], "{:.3g}")
         own.append(Tile(bars, "What each adds to the score"))
     return Section("Objects and how they lie", text, [Row(own), Row(normal)], _SIDE)
 
