@@ -9,7 +9,10 @@ import pytest
 from benchmarks.vcn_graphs import scenes
 from whyood import graphs as ours
 
-karateclub = pytest.importorskip("karateclub", reason="needs karateclub: see docs/embedders.md")
+karateclub = pytest.importorskip(
+    "karateclub",
+    reason="needs karateclub, installed as in .ci",
+)
 
 
 def theirs(name, graphs):

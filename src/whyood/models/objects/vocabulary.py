@@ -98,13 +98,19 @@ def identifier(item: Any, field: str) -> int | str | None:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(read_text(path, MOST_JSON_BYTES))
+        return json.loads(read_text(path, MOST_JSON_BYTES), object_hook=_without_outline)
     except json.JSONDecodeError as error:
         raise WhyoodError(f"{path} is not JSON: {error.msg} at line {error.lineno}, column {error.colno}") from error
     except WhyoodError:
         raise
     except (ValueError, RecursionError) as error:  # a number of thousands of digits, or lists as deep
         raise WhyoodError(f"can't read {path}: {first_line(error)}") from error
+
+
+def _without_outline(item: dict[str, Any]) -> dict[str, Any]:
+    """Outlines are most of an annotation file, and would take ten times its size in memory."""
+    item.pop("segmentation", None)
+    return item
 
 
 def _listed_names(path: Path) -> list[str]:
