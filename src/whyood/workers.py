@@ -8,8 +8,12 @@ R = TypeVar("R")
 
 
 class Workers(Protocol):
-    def device(self, asked: str) -> str:
-        """The kind of device that models will run on, given the user's `--device`."""
+    @property
+    def device(self) -> str:
+        """Where models run: "cpu" or "cuda"."""
+
+    def using(self, device: str) -> "Workers":
+        """The same workers, given the user's `--device`."""
 
     def map(self, work: Callable[[T], R], tasks: Iterable[T], device: str = "cpu") -> Iterator[R]:
         """`work(task)` for each task, in order, reading only some tasks ahead. An empty task is its own result.

@@ -11,7 +11,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 import ray
@@ -25,30 +27,31 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _TASKS_EACH = 16
-_WINDOW_BYTES = 256 << 20
-_RETRIES = 8  # for a task whose worker dies; Ray's default never gives up on one that kills every worker
+_MOST_TASKS = 1024  # two windows' results are in memory at once
 
-_kept: dict[str, Callable[[Any], Any]] = {}
+_Rows = list[dict[str, Any]]
+_kept: dict[bytes, Callable[[Any], Any]] = {}
 """In a worker: the latest work, with the models that it has opened."""
 
 
+@dataclass(frozen=True)
 class RayWorkers:
-    def device(self, asked: str) -> str:
-        kind, has_gpus = str(asked).partition(":")[0], ray.cluster_resources().get("GPU", 0) >= 1
+    device: str = "cpu"
+
+    def using(self, device: str) -> "RayWorkers":
+        kind, has_gpus = str(device).partition(":")[0], ray.cluster_resources().get("GPU", 0) >= 1
         if kind == "cuda" and not has_gpus:
             raise UsageError("the Ray cluster has no GPU: leave --device out")
-        return "cuda" if has_gpus and kind != "cpu" else "cpu"
+        return RayWorkers("cuda" if has_gpus and kind != "cpu" else "cpu")
 
     def map(self, work: Callable[[T], R], tasks: Iterable[T], device: str = "cpu") -> Iterator[R]:
-        resources = _resources(device)
-        slots = ray.cluster_resources().get("CPU" if device == "cpu" else "GPU", 1)
-        running: deque[tuple[list[Any], Future[list[dict[str, Any]]]]] = deque()
-        perform = None
-        for results, rows in _windows(tasks, _TASKS_EACH * max(1, int(slots))):
-            if rows and perform is None:
-                shipped = packed(work)
-                perform = partial(_perform, hashlib.sha256(shipped).hexdigest(), [ray.put(shipped)])
-            running.append((results, _started(rows, perform, resources)))
+        running: deque[tuple[list[Any], Future[_Rows]]] = deque()
+        shipped = None
+        for results, sent in _windows(tasks, device):
+            if sent and shipped is None:
+                content = packed(work)
+                shipped = hashlib.sha256(content).digest(), ray.put(content)
+            running.append((results, _started(shipped, sent, device)))
             if len(running) > 1:
                 yield from _finished(*running.popleft())
         while running:
@@ -63,31 +66,36 @@ def _resources(device: str) -> dict[str, Any]:
     return {"num_gpus": 1, "num_cpus": min(node.get("CPU", 0) // node["GPU"] for node in nodes), "max_calls": 0}
 
 
-def _windows(tasks: Iterable[Any], most: int) -> Iterator[tuple[list[Any], list[dict[str, Any]]]]:
-    """A place for each result, which an empty task fills itself, and a row for each task to send."""
-    results: list[Any] = []
-    rows, size = [], 0
-    for task in tasks:
-        if task:
-            rows.append({"place": len(results), "task": (sent := pickle.dumps(task))})
-            size += len(sent)
-        results.append(None if task else task)
-        if len(results) == most or size >= _WINDOW_BYTES:
-            yield results, rows
-            results, rows, size = [], [], 0
-    yield results, rows
+def _windows(tasks: Iterable[Any], device: str) -> Iterator[tuple[list[Any], dict[int, Any]]]:
+    """A place for each result, which an empty task fills itself, and the other tasks in Ray's store by place."""
+    here = ray.get_runtime_context().get_node_id()
+    room = next(node["Resources"]["object_store_memory"] for node in ray.nodes() if node["NodeID"] == here) / 3
+    tasks = iter(tasks)
+    while True:
+        slots = int(ray.cluster_resources().get("CPU" if device == "cpu" else "GPU", 1))  # a cluster can grow
+        results: list[Any] = []
+        sent, size = {}, 0
+        for place, task in enumerate(islice(tasks, min(_TASKS_EACH * max(1, slots), _MOST_TASKS))):
+            results.append(None if task else task)
+            if task:
+                sent[place] = ray.put(content := pickle.dumps(task))
+                if (size := size + len(content)) >= room:
+                    break
+        if not results:
+            return
+        yield results, sent
 
 
-def _started(rows: list[dict[str, Any]], perform: Any, resources: dict[str, Any]) -> Future[list[dict[str, Any]]]:
+def _started(shipped: Any, sent: dict[int, Any], device: str) -> Future[_Rows]:
     """In a daemon thread, so that an interrupted run doesn't wait for the window."""
-    future: Future[list[dict[str, Any]]] = Future()
-    if not rows:
+    future: Future[_Rows] = Future()
+    if not sent:
         future.set_result([])
         return future
     with _as_our_error():
-        dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
+        dataset = ray.data.from_items([{"place": place} for place in sent], override_num_blocks=len(sent))
         dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
-        dataset = dataset.map(perform, max_retries=_RETRIES, **resources)
+        dataset = dataset.map(partial(_perform, shipped, sent), **_resources(device))
 
     def run() -> None:
         try:
@@ -99,7 +107,7 @@ def _started(rows: list[dict[str, Any]], perform: Any, resources: dict[str, Any]
     return future
 
 
-def _finished(results: list[Any], future: Future[list[dict[str, Any]]]) -> list[Any]:
+def _finished(results: list[Any], future: Future[_Rows]) -> list[Any]:
     with _as_our_error():
         rows = future.result()
     for row in rows:
@@ -118,13 +126,14 @@ def _as_our_error() -> Iterator[None]:
         raise WhyoodError(f"the Ray cluster failed: {type(cause).__name__}: {first_line(cause)}") from error
 
 
-def _perform(key: str, shipped: list[Any], row: dict[str, Any]) -> dict[str, Any]:
+def _perform(shipped: tuple[bytes, Any], sent: dict[int, Any], row: dict[str, Any]) -> dict[str, Any]:
     """In a worker. An error comes back as the result, so that it reaches the user as one line."""
+    key, work = shipped
     try:
         if key not in _kept:
             _kept.clear()
-            _kept[key] = cloudpickle.loads(ray.get(shipped[0]))
-        result = _kept[key](pickle.loads(row["task"]))
+            _kept[key] = cloudpickle.loads(ray.get(work))
+        result = _kept[key](pickle.loads(ray.get(sent[row["place"]])))
     except WhyoodError as error:
         result = error
     except ray.exceptions.RayError:

@@ -20,6 +20,7 @@ from whyood.models.head import Head
 from whyood.models.network import Network
 from whyood.models.signals import Need, Signals, Tap
 from whyood.models.store import Store
+from whyood.workers import Workers
 
 _WIDTHS = {"features": "features", "logits": "logits", "maps": "channels"}
 _VALUES_AT_ONCE = 1 << 20
@@ -40,6 +41,8 @@ class Context:
     seed: int = 0
     keep_images: bool = True
     """False if no picture of a normal image may be kept."""
+    workers: Workers | None = None
+    """A cluster to share work with, during `fit` only."""
 
     def class_name(self, number: int) -> str:
         return self.classes[number] if self.classes else str(number)
@@ -151,7 +154,7 @@ class Detector:
         self._check_head(store.signals)
         with self._working():
             self._fit(store)
-        self.context = replace(self.context, ood=None)
+        self.context = replace(self.context, ood=None, workers=None)
         columns = store.signals.columns()
         self._widths = {name: columns[name].shape[1] for name in _WIDTHS if name in columns}
         return self

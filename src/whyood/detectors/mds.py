@@ -5,7 +5,7 @@ from torch import Tensor
 
 from whyood.detectors.base import Detector
 from whyood.detectors.gaussians import FLOAT32_SHRINKAGE, Gaussians
-from whyood.detectors.statistics import ClassMeans, Moments
+from whyood.detectors.statistics import ClassMeans, Moments, accumulated
 from whyood.models.signals import Need, Signals
 from whyood.models.store import Store
 
@@ -33,9 +33,8 @@ class MDS(Detector):
         # Without enough shrinkage, float32 rounding would pass for variance.
         exact = self.shrinkage is not None and self.shrinkage < FLOAT32_SHRINKAGE
         dtype = torch.float64 if exact else torch.float32
-        moments = Moments()
-        for batch in data.only(Need.FEATURES).batches():
-            moments.update(self._rows(batch).to(dtype), batch.labels)
+        batches = ((self._rows(batch).to(dtype), batch.labels) for batch in data.only(Need.FEATURES).batches())
+        moments = accumulated(Moments, batches, self.context.workers)
         self.gaussians_ = tuple(self._gaussians(*moments.compute()).to(dtype))
 
     def _score(self, signals: Signals) -> Tensor:

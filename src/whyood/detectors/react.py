@@ -4,7 +4,7 @@ from torch import Tensor
 
 from whyood.detectors.base import Detector
 from whyood.detectors.logits import log_sum_exp, logits_of
-from whyood.detectors.statistics import Percentile
+from whyood.detectors.statistics import Percentile, accumulated
 from whyood.errors import UnsuitedError
 from whyood.models.signals import Need, Signals
 from whyood.models.store import Store
@@ -29,9 +29,8 @@ class ReAct(Detector):
         self._require(1 <= self.percentile <= 100, "percentile must be from 1 to 100")
 
     def _fit(self, data: Store) -> None:
-        values = Percentile()
-        for batch in data.batches():
-            values.update(batch.require("features"))
+        batches = ((batch.require("features"),) for batch in data.batches())
+        values = accumulated(Percentile, batches, self.context.workers)
         self.cap_ = values.compute(self.percentile)
         if self.cap_ == values.compute(0):
             raise UnsuitedError(f"would cap every feature at {self.cap_:g}, their least value: raise percentile")

@@ -4,7 +4,9 @@ Memory doesn't grow with the number of rows. Labels are any whole numbers, and N
 Totals are float64. The work within one batch is done in the precision of its rows.
 """
 
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -15,10 +17,40 @@ from whyood.detectors.arrays import require_finite
 from whyood.detectors.products import product
 from whyood.errors import UnsuitedError
 from whyood.models.store import Store
+from whyood.workers import Workers
 
 _BLOCK = 256
 _WIDEST = 8192  # a covariance is then 0.5 GB
 _COUNTABLE = 1 << 16  # labels below this are counted, which is faster than sorting them
+_SHARD_BYTES = 96 << 20  # several times a covariance, which has to come back
+
+S = TypeVar("S", "Means", "Moments", "Ranges", "Percentile")
+Batch = tuple[Any, ...]
+"""The arguments of one `update`, rows first."""
+
+
+def accumulated(kind: type[S], batches: Iterable[Batch], workers: Workers | None = None) -> S:
+    """A statistic of all the batches. With `workers`, each takes a shard of them."""
+    total = kind()
+    if workers:
+        for part in workers.map(partial(accumulated, kind), _shards(batches)):
+            total.merge(part)
+    else:
+        for batch in batches:
+            total.update(*batch)
+    return total
+
+
+def _shards(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
+    """Cloned, since pickling a slice would send the whole tensor."""
+    shard, size = [], 0
+    for batch in batches:
+        shard.append(tuple(part if part is None else part.clone() for part in batch))
+        if (size := size + batch[0].nbytes) >= _SHARD_BYTES:
+            yield shard
+            shard, size = [], 0
+    if shard:
+        yield shard
 
 
 class ClassMeans(NamedTuple):

@@ -6,7 +6,7 @@ from torch import Tensor
 from whyood.detectors.base import Detector
 from whyood.detectors.logits import log_sum_exp, logits_of, top_logit
 from whyood.detectors.products import product
-from whyood.detectors.statistics import Means, Moments
+from whyood.detectors.statistics import Means, Moments, accumulated
 from whyood.errors import UnsuitedError
 from whyood.models.signals import Need, Signals
 from whyood.models.store import Store
@@ -32,10 +32,8 @@ class ViM(Detector):
         self._require(self.d is None or self.d >= 1, "d must be 1 or more")
 
     def _fit(self, data: Store) -> None:
-        moments = Moments()
-        for batch in data.batches():
-            moments.update(batch.require("features"))
-        classes, covariance = moments.compute()
+        batches = ((batch.require("features"),) for batch in data.batches())
+        classes, covariance = accumulated(Moments, batches, self.context.workers).compute()
         weight, bias = self.head.weight.double(), self.head.bias.double()
         # A softmax head's rows often sum to zero but for rounding, which must not count as a direction.
         noise = max(weight.shape) * torch.finfo(torch.float32).eps

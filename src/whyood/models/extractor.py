@@ -47,13 +47,10 @@ class Extracted:
 
 @dataclass(frozen=True)
 class Extractor:
-    """`device` says where `workers` run the models."""
-
     backbone: Backbone | None
     finder: ObjectFinder | None = None
     cache: bool = True
     workers: Workers | None = None
-    device: str = "auto"
 
     def run(self, source: Source, request: Request) -> Iterator[Extracted]:
         network = self.backbone.network if self.backbone else None
@@ -65,9 +62,8 @@ class Extractor:
                 job = _Job(maker, self._keys(maker), stack.enter_context(closing(Cache())))
             advance = stack.enter_context(progress.task(f"Reading {source.name}", source.total))
             if self.workers and many:
-                device = self.workers.device(self.device)
-                read = stream(source, job.read, _BATCH if device == "cpu" else _BATCH_FOR_GPUS)
-                batches = made_by(self.workers, device, maker, read)
+                read = stream(source, job.read, _BATCH if self.workers.device == "cpu" else _BATCH_FOR_GPUS)
+                batches = made_by(self.workers, maker, read)
             else:
                 batches = job.made(stream(source, job.decoded, max(_BATCH, network.appetite if network else 0)))
             for batch in batches:

@@ -78,6 +78,10 @@ class Network:
         self._tapes: dict[tuple[int, frozenset[Site], torch.dtype], Tape | None] = {}
         self._copies: dict[torch.dtype, Hooked | None] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The fast forms suit one machine, and are made again."""
+        return vars(self) | {"_tapes": {}, "_copies": {}}
+
     @property
     def stages(self) -> list[str]:
         """Names of the inner layers that a `Tap` reads by default, first to last."""

@@ -12,18 +12,18 @@ from whyood.models import records
 from whyood.models.maker import Item, Maker
 from whyood.models.network import Network
 from whyood.models.objects import restore_finder
-from whyood.models.runtime import pick_device
+from whyood.models.runtime import name_of, pick_device
 from whyood.workers import Workers
 
-I = TypeVar("I", bound=Item)  # noqa: E741
+T = TypeVar("T", bound=Item)
 
 _Outcome = dict[str, bytes] | str
 """An image's missing values as records, or its error."""
 
 
-def made_by(workers: Workers, device: str, maker: Maker, batches: Iterable[ImageBatch[I]]) -> Iterator[ImageBatch[I]]:
+def made_by(workers: Workers, maker: Maker, batches: Iterable[ImageBatch[T]]) -> Iterator[ImageBatch[T]]:
     """Fill in what the items of each batch lack. One that can't be decoded moves to its batch's errors."""
-    waiting: deque[ImageBatch[I]] = deque()
+    waiting: deque[ImageBatch[T]] = deque()
 
     def tasks() -> Iterator[list[Item]]:
         for batch in batches:
@@ -33,7 +33,7 @@ def made_by(workers: Workers, device: str, maker: Maker, batches: Iterable[Image
                 item.data = None
             yield task
 
-    for outcomes in map(iter, workers.map(_Packed(maker, device), tasks(), device)):
+    for outcomes in map(iter, workers.map(_PackedMaker(maker, workers.device), tasks(), workers.device)):
         batch = waiting.popleft()
         places = [place for place, error in enumerate(batch.errors) if error is None]
         for place, item in zip(places, batch.ready, strict=True):
@@ -46,29 +46,47 @@ def made_by(workers: Workers, device: str, maker: Maker, batches: Iterable[Image
         yield batch
 
 
-class _Packed:
-    """All that a worker needs to make the same `Maker`, which it does once."""
+class PackedNetwork:
+    """All that a worker needs to make the same network, in the same precision, which it does once."""
 
+    def __init__(self, network: Network, device: str) -> None:
+        self.module = network.module if network.device.type == "cpu" else copy.deepcopy(network.module).cpu()
+        self.fingerprint = network.fingerprint  # settles the precision
+        self.preprocess, self.layers, self.dtype, self.device = (
+            network.preprocess,
+            network.layers,
+            network.dtype,
+            device,
+        )
+
+    @cached_property
+    def network(self) -> Network:
+        network = Network(
+            self.module,
+            self.preprocess,
+            device=pick_device(self.device),
+            dtype=self.dtype,
+            head_layer=self.layers.head,
+            map_layer=self.layers.map.name if self.layers.map else None,
+            headless=self.layers.head is None,
+        )
+        if not network.gives(self.fingerprint, self.dtype):
+            raise WhyoodError("the model gives other outputs on a worker: install the same versions on every node")
+        if network.dtype != self.dtype:
+            raise WhyoodError(f"a worker can't run the model in {name_of(self.dtype)}: fit with --precision float32")
+        return network
+
+
+class _PackedMaker:
     def __init__(self, maker: Maker, device: str) -> None:
-        self.request, self.device, self.network = maker.request, device, None
-        if network := maker.network:
-            module = network.module if network.device.type == "cpu" else copy.deepcopy(network.module).cpu()
-            self.network = module, network.preprocess, network.fingerprint, network.dtype, network.layers
-        finder = maker.finder
+        self.request, self.device, finder = maker.request, device, maker.finder
+        self.packed = PackedNetwork(maker.network, device) if maker.network else None
         self.finder = finder.state() if finder and finder.cache_key else finder  # a file's detections go as they are
 
     @cached_property
     def maker(self) -> Maker:
-        network = None
-        if self.network:
-            module, preprocess, fingerprint, dtype, layers = self.network
-            named = {"head_layer": layers.head, "map_layer": layers.map and layers.map.name}
-            device = pick_device(self.device)
-            network = Network(module, preprocess, device=device, dtype=dtype, headless=not layers.head, **named)
-            if not network.gives(fingerprint, dtype):
-                raise WhyoodError("the model gives other outputs on a worker: install the same versions on every node")
         finder = restore_finder(self.finder, device=self.device) if isinstance(self.finder, dict) else self.finder
-        return Maker(network, finder, self.request)
+        return Maker(self.packed.network if self.packed else None, finder, self.request)
 
     def __call__(self, items: list[Item]) -> list[_Outcome]:
         maker = self.maker

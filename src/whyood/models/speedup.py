@@ -22,6 +22,9 @@ class Hooked:
     def __init__(self, module: nn.Module, head: str | None) -> None:
         self.module, self.head, self.lock = module, head, threading.RLock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Hooked, (self.module, self.head)
+
     def __call__(self, inputs: Tensor, readers: Readers) -> Tensor:
         features = []
 

@@ -109,7 +109,7 @@ class Panel:
 
     @cached_property
     def workers(self) -> Workers | None:
-        return connectors["ray"](self.options.ray) if self.options.ray else None
+        return connectors["ray"](self.options.ray).using(self.options.device) if self.options.ray else None
 
     @property
     def network(self) -> Network | None:
@@ -157,7 +157,7 @@ class Panel:
         for detector in self.members:
             detector.use(network)
         finder = self.finder if Need.OBJECTS in needs else None
-        extractor = Extractor(self.backbone, finder, self.options.cache, workers, self.options.device)
+        extractor = Extractor(self.backbone, finder, self.options.cache, workers)
         return extractor.run(source, Request(needs, list(taps.values()), thumbnails, transform, finish))
 
     def read(self, images: Images, **how: Any) -> Reading:
@@ -180,6 +180,7 @@ class Panel:
             ood=None if ood is None else self._with_logits(ood.store),
             seed=self.seed,
             keep_images=self.keep_images,
+            workers=self.workers,
         )
         store = self._with_logits(store)
         for name, detector in list((self.detectors | self.context).items()):
@@ -192,7 +193,7 @@ class Panel:
 
     def unfitted(self) -> "Panel":
         """Another panel of the same detectors, sharing this one's models."""
-        _ = self.backbone, self.finder
+        _ = self.workers, self.backbone, self.finder
         other = copy.copy(self)
         other.detectors = {name: create(detector) for name, detector in self.detectors.items()}
         other.context = {name: create(detector) for name, detector in self.context.items()}

@@ -11,6 +11,7 @@ from whyood.detectors.code.evidence import ClassPatterns, Finding, Pattern, Patt
 from whyood.detectors.code.pictures import mask_file, picture_of
 from whyood.detectors.code.references import MOST_SIDE, References
 from whyood.detectors.code.saliency import Tracer, coarse_regions
+from whyood.detectors.code.sharing import learn_shared
 from whyood.detectors.code.starts import Start
 from whyood.detectors.code.training import Recipe, learn_kernels
 from whyood.detectors.code.wording import Showing, reason
@@ -107,12 +108,13 @@ class CODE(Detector):
 
     def _learn(self, signals: Signals, members: dict[int, Tensor]) -> Tensor:
         network, seed = self.context.network, self.context.seed
-        read = readers.stored(signals.require("maps"), network.device if network else "cpu")
-        if self.augment:
-            read = readers.augmented(read, signals.require("pixels"), self.network, seed)
+        augmenting = self.network if self.augment else None
         settings: dict[str, Any] = {**self.settings(), "seed": seed}
         recipe = Recipe(*(settings[item.name] for item in fields(Recipe)))
         with progress.task("Learning patterns", self.epochs * int(self.sizes_.sum())) as advance:
+            if self.context.workers:
+                return learn_shared(self.context.workers, signals, members, recipe, augmenting, advance)
+            read = readers.of(signals, network.device if network else "cpu", augmenting, seed)
             return learn_kernels(read, members, recipe, advance)
 
     # Scoring.

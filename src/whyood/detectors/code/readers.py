@@ -9,8 +9,14 @@ from torch.nn.functional import pad
 
 from whyood.detectors.code.training import Reader
 from whyood.models.network import Network
+from whyood.models.signals import Signals
 
 _PADDING = 4
+
+
+def of(signals: Signals, device: torch.device | str, augmenting: Network | None, seed: int) -> Reader:
+    read = stored(signals.require("maps"), device)
+    return augmented(read, signals.require("pixels"), augmenting, seed) if augmenting else read
 
 
 def stored(maps: Tensor, device: torch.device | str = "cpu") -> Reader:
