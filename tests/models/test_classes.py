@@ -18,6 +18,7 @@ NAMES = (("tabby cat",), ("dog",), ("émeu",))
         ("c.csv", "2;émeu\n0;tabby cat\n1;dog"),
         ("c.csv", "My classes;\n;\nIndex;Class Name\n1;dog\n0;tabby cat\n2;émeu"),
         ("c.TSV", "colour\tNAME\ngrey\ttabby cat\nbrown\tdog\n\t\ngrey\témeu"),
+        ("c.csv", "id,name\n0.0,tabby\xa0cat\n1.0,dog\n2.0,émeu"),
         ("c.json", '["tabby cat", "dog", "émeu"]'),
         ("c.json", '{"1": "dog", "0": "tabby cat", "2": "émeu"}'),
         ("c.json", '{"dog": 1, "émeu": 2, "tabby cat": 0}'),
@@ -36,7 +37,9 @@ def test_a_wnid_is_one_more_name():
     ("name", "text", "message"),
     [
         ("c.txt", "a\nb", r"2 names \(a, b\), but the model has 3 outputs"),
-        ("c.txt", "", "0 names"),
+        ("c.txt", "", "is empty"),
+        ("c.csv", "id,name\n0,a\n1,\n2,c", "class 1 has no name"),
+        ("c.csv", "id,name\n0,a\nx,b\n2,c", "'x' is not a class's number"),
         ("c.csv", "a,x\nb,y\nc,z", "several columns"),
         ("c.csv", "id,name\n0,a\n0,b\n2,c", "each used once"),
         ("c.csv", "name\na\nb", r"2 names \(a, b\)"),

@@ -26,6 +26,9 @@ def read_classes(classes: StrPath | Sequence[str], outputs: int) -> Names:
         place, listed = str(classes), _from_json(Path(classes))
     else:
         place, listed = str(classes), _from_text(Path(classes), outputs)
+    listed = [" ".join(name.split()) for name in listed]
+    if not listed or "" in listed:
+        raise WhyoodError(f"{place}: class {listed.index('')} has no name" if listed else f"{place} is empty")
     if len(listed) != outputs:
         raise WhyoodError(f"{place} has {len(listed)} names ({some(listed)}), but the model has {outputs} outputs")
     return tuple((*m[2].split(", "), m[1]) if (m := _WNID_FIRST.fullmatch(name)) else (name,) for name in listed)
@@ -76,7 +79,9 @@ def _numbered(lines: list[str]) -> bool:
 
 
 def _in_order(pairs: list[tuple[str, str]], path: Path) -> list[str]:
-    numbered = {int(number): name for number, name in pairs if number.isdecimal()}
+    if odd := [number for number, _ in pairs if not number.removesuffix(".0").isdecimal()]:
+        raise WhyoodError(f"{path}: {odd[0]!r} is not a class's number")
+    numbered = {int(number.removesuffix(".0")): name for number, name in pairs}
     if len(numbered) != len(pairs) or (numbered and max(numbered) - min(numbered) + 1 != len(pairs)):
         raise WhyoodError(f"{path}: the classes' numbers must run up one by one, each used once")
     return [name for _, name in sorted(numbered.items())]
