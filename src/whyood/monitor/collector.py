@@ -86,7 +86,9 @@ class Collector:
 
     def finish(self) -> Results:
         self._flush()
-        whole = pa.concat_tables(self._chunks).sort_by("row")
+        whole = pa.concat_tables(self._chunks)
+        if (np.diff(whole["row"].to_numpy()) < 0).any():  # sorting makes a copy
+            whole = whole.sort_by("row")
         table = whole.select(self._schema.names)
         if self._run.false_discovery:
             table = _by_discovery(table, whole["known"].to_numpy(), self._run.false_discovery)

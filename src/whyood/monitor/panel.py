@@ -37,6 +37,7 @@ Specs = str | Detector | Sequence[str | Detector] | None
 DEFAULT_DETECTOR = "auto"
 GUARD_DETECTOR = "auto:local=false"
 """The default for a classifier. It reads no inner layer, so it can score the outputs of a model that has run."""
+_LOGITS_IN_MEMORY = 1 << 20
 _FROM_BACKBONE = Need.FEATURES | Need.LOGITS | Need.MAPS | Need.PIXELS | Need.HEAD
 
 
@@ -214,7 +215,12 @@ class Panel:
     def _with_logits(self, store: Store) -> Store:
         if not any(Need.LOGITS in detector.needs | detector.wants for detector in self.members):
             return store
-        return Store(self.complete(store.signals), store.rows)
+        signals = store.signals
+        if self.head is None or signals.logits is not None or len(signals) * len(self.head) <= _LOGITS_IN_MEMORY:
+            return Store(self.complete(signals), store.rows)
+        batches = Store(Signals(signals.features)).batches()
+        logits = Store.collect(Signals(logits=self.complete(batch).logits) for batch in batches).signals.logits
+        return store.with_columns(logits=logits)
 
     @property
     def _needs_classes(self) -> bool:

@@ -1,14 +1,17 @@
 """A whole set of images after its one pass through the models."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from whyood.errors import WhyoodError
 from whyood.images import Sample, Source
+from whyood.images.places import Place, Remote
 from whyood.models.extractor import Extracted
 from whyood.models.signals import Signals
 from whyood.models.store import Store
@@ -20,7 +23,7 @@ NO_LABEL = "(no label)"
 class Reading:
     """`store` has a row for each readable image, and its `labels` index `labels` here, which are sorted.
 
-    `inputs` has every input in order, without any data but a file's path, and `errors` has an entry for each.
+    `inputs` has every input in order, without any data but a file's place, and `errors` has an entry for each.
     """
 
     name: str
@@ -32,39 +35,42 @@ class Reading:
 
     @classmethod
     def collect(cls, source: Source, batches: Iterable[Extracted]) -> "Reading":
-        inputs: list[Sample] = []
+        inputs = _Inputs()
         errors: list[str | None] = []
 
         def signals() -> Iterator[Signals]:
             for batch in batches:
-                inputs.extend(s if isinstance(s.data, Path) else replace(s, data=None) for s in batch.samples)
+                inputs.extend(batch.samples)
                 errors.extend(batch.errors)
                 yield batch.signals
 
-        reading = cls(source.name, Store.collect(signals()), (), inputs, errors, source.skipped)
-        if not inputs:
+        store = Store.collect(signals())
+        reading = cls(source.name, store, (), _Made(inputs.sample, len(errors)), errors, source.skipped)
+        if not errors:
             raise WhyoodError(f"no images in {source.name}")
         if not len(reading.store):
-            raise WhyoodError(f"no image in {source.name} can be read; {inputs[0].path}: {errors[0]}")
-        samples = reading.samples
-        if any(sample.label for sample in samples):
-            labels, numbers = _numbered([sample.label or NO_LABEL for sample in samples])
+            raise WhyoodError(f"no image in {source.name} can be read; {inputs.paths[0]}: {errors[0]}")
+        given = [label for label, error in zip(inputs.labels, errors, strict=True) if error is None]
+        if any(given):
+            labels, numbers = _numbered([label or NO_LABEL for label in given])
             reading = replace(reading, labels=labels, store=reading.store.with_columns(labels=numbers))
-        if any(sample.group for sample in samples):
-            _, numbers = _numbered([sample.group or f"\0{row}" for row, sample in enumerate(samples)])
+        given = [group for group, error in zip(inputs.groups, errors, strict=True) if error is None]
+        if any(given):
+            _, numbers = _numbered([group or f"\0{row}" for row, group in enumerate(given)])
             reading = replace(reading, store=reading.store.with_columns(groups=numbers))
         return reading
 
     @property
-    def samples(self) -> list[Sample]:
+    def samples(self) -> Sequence[Sample]:
         """The inputs that `store` has rows for, in its order."""
-        readable = [sample for sample, error in zip(self.inputs, self.errors, strict=True) if error is None]
-        return readable if self.store.rows is None else [readable[row] for row in self.store.rows.tolist()]
+        readable = torch.tensor([error is None for error in self.errors]).nonzero()[:, 0]
+        places = (readable if self.store.rows is None else readable[self.store.rows]).numpy()
+        return _Made(lambda row: self.inputs[places[row]], len(places))
 
     @property
     def failures(self) -> list[tuple[str, str]]:
         """The path of each input that couldn't be read, and why."""
-        return [(sample.path, error) for sample, error in zip(self.inputs, self.errors, strict=True) if error]
+        return [(self.inputs[place].path, error) for place, error in enumerate(self.errors) if error]
 
     def using(self, store: Store) -> "Reading":
         """The same reading with some of its rows, or with more columns."""
@@ -72,6 +78,44 @@ class Reading:
 
     def unlabelled(self) -> "Reading":
         return replace(self, labels=(), store=self.store.with_columns(labels=None))
+
+
+class _Inputs:
+    """Samples as columns, which take a tenth of the memory."""
+
+    def __init__(self) -> None:
+        self.paths: list[str] = []
+        self.labels: list[str | None] = []
+        self.groups: list[str | None] = []
+        self._files: list[str | Remote | None] = []
+
+    def extend(self, samples: Iterable[Sample]) -> None:
+        for sample in samples:
+            self.paths.append(sample.path)
+            self.labels.append(sample.label and sys.intern(str(sample.label)))
+            self.groups.append(sample.group and sys.intern(str(sample.group)))
+            file = str(sample.data) if isinstance(sample.data, Path) else sample.data
+            self._files.append(file if isinstance(sample.data, Place) else None)
+
+    def sample(self, place: int) -> Sample:
+        file = self._files[place]
+        data = Path(file) if isinstance(file, str) else file
+        return Sample(self.paths[place], data, self.labels[place], self.groups[place])
+
+
+@dataclass(frozen=True)
+class _Made(Sequence[Sample]):
+    """Each sample is made when it is asked for."""
+
+    make: Callable[[int], Sample]
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: Any) -> Any:
+        row = range(self.size)[index]
+        return list(map(self.make, row)) if isinstance(row, range) else self.make(row)
 
 
 def _numbered(values: list[str]) -> tuple[tuple[str, ...], Tensor]:

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from whyood.detectors.code.training import Reader
 from whyood.models.network import Network
 from whyood.models.signals import Signals
+from whyood.models.spool import rows_of
 
 _PADDING = 4
 
@@ -24,7 +25,7 @@ def stored(maps: Tensor, device: torch.device | str = "cpu") -> Reader:
     picked, widened = maps.new_empty(0), torch.empty(0, dtype=torch.float32, device=device)
 
     def read(rows: Tensor, epoch: int | None) -> Tensor:
-        torch.index_select(maps, 0, rows, out=picked.resize_(0))
+        rows_of(maps, rows, picked)
         if picked.dtype == widened.dtype and widened.is_cpu:
             return picked
         return widened.resize_(picked.shape).copy_(picked)
