@@ -175,3 +175,8 @@ def test_adascale():
     # F(Q) is 1 and 1/2, so the percentiles are 50 and 70, and 10 and 6 values are summed.
     expected = [-lse(1.92 * exp(21 / 11), 0), -lse(2.01 * exp(21 / 7), 0)]
     assert detector.score(pixels=torch.cat([moved, steady])) == approx(expected, rel=1e-5)
+
+
+def test_she_with_many_classes():
+    detector = create("she").fit(features=np.arange(40)[:, None], logits=np.eye(40))
+    assert detector.score(features=[[2], [3]], logits=np.eye(40)[[5, 39]]) == approx([-10, -117])

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import conv2d, linear
 
 _WORTH_CONVERTING = 1 << 22
-_NARROW = 32
+NARROW = 32
 
 
 def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -16,7 +16,7 @@ def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     large = len(weight) >= 8 and len(rows) >= 8 and len(rows) * weight.numel() >= _WORTH_CONVERTING
     if not (large and rows.dtype == torch.float32 and rows.is_cpu and torch.backends.mkldnn.is_available()):
         return linear(rows, weight, bias)
-    if len(weight) > _NARROW:
+    if len(weight) > NARROW:
         return linear(rows.contiguous().to_mkldnn(), weight.contiguous(), bias).to_dense()
     # Here copying the rows would cost as much as the product. A 1 x 1 convolution reads them in place, as one line
     # of pixels, and a dilation that changes nothing sends it to oneDNN even on one thread.

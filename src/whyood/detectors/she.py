@@ -4,6 +4,7 @@ from torch import Tensor
 
 from whyood.detectors.base import Detector
 from whyood.detectors.logits import predicted
+from whyood.detectors.products import NARROW, product
 from whyood.detectors.statistics import Means
 from whyood.models.signals import Need, Signals
 from whyood.models.store import Store
@@ -34,5 +35,7 @@ class SHE(Detector):
         self.patterns_ = patterns[sizes.cumsum(0) - sizes].float()
 
     def _score(self, signals: Signals) -> Tensor:
-        patterns = self.patterns_.index_select(0, predicted(signals.require("logits"), self.classes_))
-        return -patterns.mul_(signals.require("features")).sum(1)
+        features, places = signals.require("features"), predicted(signals.require("logits"), self.classes_)
+        if len(self.patterns_) <= NARROW:  # all the products cost less than a copy of each image's pattern
+            return -product(features, self.patterns_).gather(1, places[:, None])[:, 0]
+        return -self.patterns_.index_select(0, places).mul_(features).sum(1)
