@@ -58,6 +58,12 @@ def test_a_folder_of_shards(tmp_path):
     assert read(f"{tmp_path}/data/*-1.parquet") == [(3, None)]
 
 
+def test_a_damaged_shard_in_a_folder_gets_an_error_row(tmp_path):
+    (error, _), whole = read(write(tmp_path, {"0.parquet": parquet([1])[:-9], "1.parquet": parquet([2])}))
+    assert "0.parquet" in error
+    assert whole == (2, None)
+
+
 def test_npz_and_npy(tmp_path):
     arrays = {"images": STACK, "labels": [[1], [0], [-1]], "class_names": ["cat", "dog"], "video": [5, 5, 6]}
     write(tmp_path, {"a.npz": npz(**arrays), "b.npz": npz(x=np.asfortranarray(STACK))})

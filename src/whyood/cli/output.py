@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from whyood.cli.messages import say
+from whyood.cli.messages import harmless, say
 from whyood.errors import UsageError, WhyoodError, some
 
 if TYPE_CHECKING:
@@ -45,7 +46,10 @@ def _is_shard(output: Path) -> bool:
         return False
     from whyood.images.parquet import holds_images
 
-    return holds_images(output, if_damaged=False)
+    try:
+        return output.is_file() and holds_images(output)
+    except (WhyoodError, OSError):
+        return False
 
 
 def _check_writable(output: Path, folder: Path) -> None:
@@ -112,8 +116,12 @@ class Output:
     def written(self, results: "Results") -> "Results":
         from whyood.tables import write_table
 
+        table = results.to_arrow()
+        if self.output is None and sys.stdout.isatty():
+            rows = [{k: harmless(v) if isinstance(v, str) else v for k, v in row.items()} for row in results]
+            table = table.from_pylist(rows, table.schema)
         if self.output or not self.as_json:
-            write_table(results.to_arrow(), self.output)
+            write_table(table, self.output)
         return results
 
     def finish(self, results: "Results", source: "Source", unreadable_before: int = 0) -> None:

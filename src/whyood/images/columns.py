@@ -46,10 +46,11 @@ class Columns:
         self, row: Mapping[Any, Any], unnamed: str, folder: Place = Path(), classes: Sequence[str] = ()
     ) -> Sample:
         """An image is encoded bytes, a path from `folder`, Hugging Face's struct of the two, or already decoded."""
-        data, name = row[self.image], None
+        data: Any = row[self.image]
+        name = None
         if isinstance(data, Mapping):
-            data, name = data.get("bytes"), data.get("path")
-            data = name if data is None else data
+            name = data.get("path")
+            data = name if data.get("bytes") is None else data["bytes"]
         if isinstance(data, str | Path) and data:
             data = find(data, folder)
             name = name if isinstance(data, ImageError) else str(data)

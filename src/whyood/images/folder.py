@@ -16,7 +16,8 @@ _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "lost+found", "$re
 def list_folder(root: Place) -> tuple[list[str], list[str]]:
     """The images below `root` at any depth, and the other files, as relative paths in name order."""
     names = _walk(root) if isinstance(root, Path) else (name for name in root.files() if not is_clutter(name))
-    images, others = [], []
+    images: list[str] = []
+    others: list[str] = []
     for name in sorted(names, key=lambda name: name.replace("/", "\0")):
         (images if has_image_name(name) or _may_be_image(root / name) else others).append(name)
     return images, others

@@ -95,7 +95,7 @@ def _listed(file: os.PathLike[str], rows: list[sheets.Row]) -> list[Record] | No
         return None
     lines = dict(sheets.read_lines(file))
     texts = [(n, cells[0] if len(cells) == 1 else lines[n]) for n, cells in rows]
-    records = []
+    records: list[Record] = []
     for number, text in texts:
         numbered = _NUMBERED.fullmatch(text)
         path, label = numbered.groups() if numbered and _is_image(numbered[1]) else (text, "")

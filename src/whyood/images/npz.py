@@ -56,7 +56,7 @@ def _member(file: Place, name: str) -> Iterator[IO[bytes]]:
 def _shapes(file: Place) -> dict[str, tuple[int, ...]]:
     names = ["images"]
     if file.suffix.lower() != ".npy":
-        with file.open("rb") as stream, zipfile.ZipFile(stream) as archive:
+        with file.open("rb") as whole, zipfile.ZipFile(whole) as archive:
             names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     shapes = {}
     for name in names:

@@ -9,10 +9,11 @@ import pyarrow.parquet as pq
 
 from whyood.errors import WhyoodError, some
 from whyood.images.columns import IMAGES, PATHS, Columns, named
-from whyood.images.places import Place, reaching
+from whyood.images.places import MAX_FILE_BYTES, Place, reaching
 from whyood.images.sample import Sample, Source, until_damaged
 
 SUFFIXES = (".parquet", ".arrow")
+_BATCH_BYTES = 64_000_000
 
 
 def open_parquet(file: Place, groups: str | None = None) -> Source:
@@ -35,13 +36,10 @@ def open_parquet(file: Place, groups: str | None = None) -> Source:
     return Source(str(file), lambda: until_damaged(samples(), file), total)
 
 
-def holds_images(file: Place, *, if_damaged: bool = True) -> bool:
+def holds_images(file: Place) -> bool:
     """Whether a file is a shard of images, and not some other table."""
-    try:
-        with reaching(file):
-            return _image_column(_describe(file)[0]) is not None
-    except WhyoodError:
-        return if_damaged
+    with reaching(file):
+        return _image_column(_describe(file)[0]) is not None
 
 
 def _describe(file: Place) -> tuple[pa.Schema, int | None]:
@@ -56,7 +54,13 @@ def _batches(file: Place, stream: BinaryIO, columns: list[str]) -> Iterator[pa.R
     if file.suffix.lower() == ".arrow":
         return (batch.select(columns) for batch in pa.ipc.open_stream(stream))
     table = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-    return table.iter_batches(batch_size=32, columns=columns, use_threads=False)
+    parts = map(table.metadata.row_group, range(table.num_row_groups))
+    row_bytes = max((part.total_byte_size // (part.num_rows or 1) for part in parts), default=0)
+    if row_bytes > MAX_FILE_BYTES:
+        raise ValueError(f"its rows are over the limit of {MAX_FILE_BYTES / 1e6:,.0f} MB")
+    return table.iter_batches(
+        batch_size=max(1, min(32, _BATCH_BYTES // (row_bytes or 1))), columns=columns, use_threads=False
+    )
 
 
 def _image_column(schema: pa.Schema) -> str | None:

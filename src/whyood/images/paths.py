@@ -1,6 +1,7 @@
 """Telling what a name stands for: a folder, an image, or a file that holds or lists images."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -22,6 +23,8 @@ _READERS: dict[tuple[str, ...], Callable[[Place, str | None], Source]] = {
     manifest.SUFFIXES: manifest.open_manifest,
     (".zip",): lambda file, groups: _open_folder(zip_folder(file), groups),
 }
+# The datasets library leaves changed copies of a saved data set beside it.
+_DATASETS_CACHE = re.compile(r"(^|/)cache-[^/]*\.arrow$")
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
@@ -63,13 +66,24 @@ def _open_folder(root: Place, groups: str | None) -> Source:
     if isinstance(root, Path) and is_lmdb(root):
         return open_lmdb(root, None if groups == "none" else groups)
     images, others = list_folder(root)
-    shards = [name for name in others if name.lower().endswith(parquet.SUFFIXES) and parquet.holds_images(root / name)]
-    shards = [name for name in shards if not (root / name).name.startswith("cache-")]  # which `datasets` leaves
+    shards = {name: shard for name in others if (shard := _shard(root, name, groups))}
     if not (images or shards):
-        shards = [name for name in others if name.lower().endswith(tar.SUFFIXES)]
+        shards = {name: tar.open_tar(root / name, groups) for name in others if name.lower().endswith(tar.SUFFIXES)}
     if not (images or shards):
         rest = f", only {len(others)} other files such as {others[0]}" if others else ""
         raise WhyoodError(f"no images in {root}{rest}")
-    parts = [folder_source(root, images, groups)] if images else []
-    source = _joined(str(root), [*parts, *(_open(root / name, groups, alone=False) for name in shards)])
-    return replace(source, skipped=[str(root / name) for name in sorted(set(others).difference(shards))])
+    source = _joined(str(root), [*([folder_source(root, images, groups)] if images else []), *shards.values()])
+    return replace(source, skipped=[str(root / name) for name in others if name not in shards])
+
+
+def _shard(root: Place, name: str, groups: str | None) -> Source | None:
+    """The images in one of a folder's other files. A damaged table may have held some, so it gets an error row."""
+    if not name.lower().endswith(parquet.SUFFIXES) or _DATASETS_CACHE.search(name):
+        return None
+    file = root / name
+    try:
+        if not parquet.holds_images(file):
+            return None
+    except WhyoodError as error:
+        return Source.of(str(file), [Sample(str(file), ImageError(str(error)))])
+    return parquet.open_parquet(file, groups)

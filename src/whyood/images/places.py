@@ -16,7 +16,10 @@ MAX_FILE_BYTES = 1_000_000_000
 MOST_IN_RANGE = 1_000_000
 
 _URL = re.compile(r"([a-z][\w+.-]+::)*[a-z][\w+.-]+://", re.IGNORECASE)
-_SECRET = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*@|(?<=[?&])[\w-]*(sig|token|key|cred|secret|pass|auth)[^&\s]*", re.I)
+_SECRET = re.compile(
+    r"(?<=://)[^/@\s:]*:[^/@\s]*@|(?<=https://)[^/@\s]*@|(?<=[?&])[\w-]*(sig|token|key|cred|secret|pass|auth)[^&\s]*",
+    re.IGNORECASE,
+)
 _RANGE = re.compile(r"\{(\d{1,12})\.\.(\d{1,12})\}")
 
 

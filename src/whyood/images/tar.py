@@ -18,6 +18,7 @@ from whyood.sheets import heading
 SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _MOST_NOTE_BYTES = 1 << 20
 _MOST_OF_A_KEY = 16
+_READ_WHOLE = (b"L", b"K", b"x", b"X", b"g")  # long names and pax headers
 
 
 def open_tar(file: Place, groups: str | None = None) -> Source:
@@ -29,7 +30,7 @@ def open_tar(file: Place, groups: str | None = None) -> Source:
     def samples() -> Iterator[Sample]:
         count = 0
         for names, notes in _records(file):
-            group = named(notes, [heading(groups)]) if groups else None
+            group: Any = named(notes, [heading(groups)]) if groups else None
             if names and group is None and groups not in (None, "folder", "none"):
                 raise WhyoodError(f"{file}/{names[0][0]} has no field {groups!r}")
             for name, data in names:
@@ -113,3 +114,8 @@ class _Header(tarfile.TarInfo):
             if type(error).__name__ == "EOFHeaderError":
                 raise
             raise tarfile.ReadError(f"damaged or cut short ({error})") from error
+
+    def _proc_member(self, archive: tarfile.TarFile) -> Self:  # tarfile's hook for subclasses
+        if self.type in _READ_WHOLE and self.size > _MOST_NOTE_BYTES:
+            raise tarfile.ReadError(f"a header is over the limit of {_MOST_NOTE_BYTES:,} bytes")
+        return super()._proc_member(archive)  # type: ignore[misc]

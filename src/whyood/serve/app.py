@@ -80,7 +80,7 @@ def create_app(monitor: Monitor, *, token: str | None = None, limits: Limits | N
     app.add_middleware(Gate, token=token, metrics=metrics)
     app.add_exception_handler(WhyoodError, _failed)
     guarded: dict[str, Any] = {"dependencies": [Depends(HTTPBearer(auto_error=False))] if token else []}
-    uploading = guarded | {"openapi_extra": uploads.SCHEMA, "responses": _REFUSALS}
+    uploading: dict[str, Any] = guarded | {"openapi_extra": uploads.SCHEMA, "responses": _REFUSALS}
 
     @app.post("/score", response_model=Verdicts, **uploading)
     async def score(request: Request) -> Response:
