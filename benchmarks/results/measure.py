@@ -43,11 +43,12 @@ SMALL_SETS = {
 
 
 def images(name, split="test", most=None, per_class=None, where=None):
-    """Some images of one set; with `where`, only those that have that (column, value)."""
+    """Some images of one set; with `where`, only those among them that have that (column, value)."""
     file = FILES.get(name, f"{name}/{{}}.parquet").format(split)
     if where is None:
         return data.images(file, most=most, per_class=per_class)
     source = open_source(data.require_root() / "data" / file, groups=where[0])
+    source = of_classes(source, {sample.label for sample in source}, per_class)
     return Source.of(file, [replace(sample, group=None) for sample in source if sample.group == where[1]][:most])
 
 
@@ -122,9 +123,12 @@ def perturb(name, size, resume):
 def scene_pair(normal, size, resume):
     """Many rooms have white bars and almost no church has, so the far pair goes without such pictures."""
     where = ("white_border", "False") if normal == "church_outdoor" else None
-    train, test = (images("scenes", split, where=where) for split in ("train", "test"))
+    train, test = (
+        images("scenes", split, None, count, where)
+        for split, count in zip(("train", "test"), size.scenes[normal], strict=True)
+    )
     pair = f"{normal}:dining_room"
-    return evaluation.scene_pairs(train, test=test, pairs=pair, per_class=size.scenes, resume=resume)
+    return evaluation.scene_pairs(train, test=test, pairs=pair, resume=resume)
 
 
 def all_pairs(size, resume, **grid):
@@ -134,13 +138,19 @@ def all_pairs(size, resume, **grid):
         for split, count in zip(("train", "test"), size.scenes128, strict=True)
     )
     return evaluation.scene_pairs(
-        train, test=test, scenes={"tower": "skyscraper"}, object_model=size.quick_finder, resume=resume, **grid
+        train,
+        test=test,
+        scenes={"tower": "skyscraper"},
+        object_model=size.quick_finder,
+        threshold=size.quick_threshold,
+        resume=resume,
+        **grid,
     )
 
 
-def vocabularies(size, resume):
+def vocabularies(size, resume, **grid):
     files = {name: data.require_root() / "vocab" / file for name, file in VOCABULARIES.items()}
-    return all_pairs(size, resume, vocabularies=files, embedders=["graph2vec", "relations"], scorers=["logistic"])
+    return all_pairs(size, resume, vocabularies=files, scorers=["logistic"], **grid)
 
 
 def pairs(size, resume):
@@ -155,6 +165,7 @@ def wordnet(size, resume):
         data.require_root() / "vocab/imagenet1k_hierarchy_all_paths.tsv",
         ["animal", "artifact", "n00021265", "natural object"],  # the id is food's, whose name has two meanings
         object_model=size.quick_finder,
+        threshold=size.quick_threshold,
         held_out=0.3,
         resume=resume,
     )
@@ -167,7 +178,8 @@ RUNS = {
     **{f"perturb-{name}": partial(perturb, name) for name in ("cifar10", "imagenette", "default")},
     "far-pair": partial(scene_pair, "church_outdoor"),
     "near-pair": partial(scene_pair, "living_room"),
-    "vocabularies": vocabularies,
+    "vocabularies": partial(vocabularies, embedders=["size", "relations"]),
+    "vocabularies-paper": partial(vocabularies, embedders=["graph2vec"], pairs="paper"),
     "pairs": pairs,
     "wordnet": wordnet,
 }

@@ -21,10 +21,12 @@ class Size:
     perturbed: dict
     perturbed_odin: tuple
     """Where ODIN is perturbed too: it takes several times as long as all the others together."""
-    scenes: int | None
-    """Training images a scene, for the paper's two pairs."""
+    scenes: dict
+    """Training and test images a scene, for the paper's two pairs, by the normal scene."""
     quick_finder: str
     """The object model for scenes128 and the ImageNet samples."""
+    quick_threshold: float | None
+    """Smaller inputs get lower scores. This one gives training rooms as many concepts as the default model does."""
     scenes128: tuple
     """Training and test images a scene."""
     imagenet: int | None
@@ -48,8 +50,9 @@ SIZES = {
         photo_tests=(200, 150, 75),
         perturbed={"cifar10": 200, "imagenette": 50, "default": 60},
         perturbed_odin=("cifar10",),
-        scenes=500,
+        scenes={"church_outdoor": (150, 150), "living_room": (250, 150)},
         quick_finder="google/owlvit-base-patch32:side=320",
+        quick_threshold=0.015,
         scenes128=(70, 40),
         imagenet=600,
     ),
@@ -70,8 +73,9 @@ SIZES = {
         photo_tests=(None, None, 200),
         perturbed={"cifar10": 500, "imagenette": 300, "default": 300},
         perturbed_odin=("cifar10",),
-        scenes=500,
-        quick_finder="google/owlvit-base-patch32:side=384",
+        scenes={"church_outdoor": (300, 200), "living_room": (500, 200)},
+        quick_finder="google/owlvit-base-patch32",
+        quick_threshold=None,
         scenes128=(None, None),
         imagenet=None,
     ),

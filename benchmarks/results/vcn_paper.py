@@ -42,9 +42,9 @@ def supervised(measured):
 
 Objects come from OWL-ViT with COCO's names, where the paper used Detic, and edges are unweighted. The paper's "AUROC"
 behaves like the AUROC of hard decisions, which is balanced accuracy, so the first four columns give that. `size` is
-the number of concepts alone, and `relations`, this project's default, sees which concepts they are. With 400 test
-images, a balanced accuracy is good to about ±5 points. The far pair leaves out pictures with white bars, which would
-give the rooms away.
+the number of concepts alone, and `relations`, this project's default, sees which concepts they are. With a few
+hundred test images, a balanced accuracy is good to about ±5 points. The far pair leaves out pictures with white bars,
+which would give the rooms away.
 
 {tables}"""
 
@@ -67,9 +67,13 @@ The same two pairs, with a one-class SVM and with the Mahalanobis distance. For 
 
 
 def ablation(measured):
-    return 100 * measured("vocabularies").pivot_table(
+    return 100 * pd.concat(map(measured, ("vocabularies-paper", "vocabularies"))).pivot_table(
         "balanced_accuracy_test", "vocabulary", ["embedder", "group"], sort=False
     )
+
+
+def finder(size):
+    return f"`{size.quick_finder}`" + (f" at a threshold of {size.quick_threshold}" if size.quick_threshold else "")
 
 
 def all_pairs(size, measured):
@@ -83,23 +87,24 @@ def all_pairs(size, measured):
         rows += [[" against ".join(pair), *map(beside, values)] for pair, values in own.iterrows()]
     vocabularies = [
         [name, *map(beside, own["graph2vec"][list(GROUPS)], papers.VOCABULARIES[name])]
-        + [beside(own["relations", group]) for group in GROUPS]
+        + [beside(own[column]) for column in product(("size", "relations"), GROUPS)]
         for name, own in by_vocabulary.iterrows()
     ]
-    header = [f"`{embedder}`, {group}" for embedder, group in product(("graph2vec", "relations"), GROUPS)]
+    header = [f"`{embedder}`, {group}" for embedder, group in product(("graph2vec", "size", "relations"), GROUPS)]
     return f"""\
 ## All 45 pairs of scenes
 
 Test AUROC on MiniPlaces pictures of 128 pixels, with skyscrapers standing in for towers, and objects from
-`{size.quick_finder}`. A pair has {sizes(runs)}, so read the means: one pair's AUROC is good to about
-±{margin(runs.images_test[0] / 2):.0f} points. Logistic regression trains on both scenes, and Mahalanobis on the first.
+{finder(size)}, which gives {runs.mean_concepts.mean():.1f} concepts a picture. A pair has {sizes(runs)}, so read the
+means: one pair's AUROC is good to about ±{margin(runs.images_test[0] / 2):.0f} points. Logistic regression trains on
+both scenes, and Mahalanobis on the first.
 
 {table(["Pair", *(f"{scorer.title()}, `{embedder}`" for scorer, embedder in columns)], rows)}
 
 ## Vocabularies
 
-Test balanced accuracy of logistic regression, as the mean over those far and near pairs. The paper's is for one pair
-of each kind.
+Test balanced accuracy of logistic regression on the same pictures. `graph2vec` is on the paper's two pairs, and is
+good to about ±10 points. The others are means over all the far and all the near pairs.
 
 {table(["Vocabulary", *header], vocabularies)}"""
 
@@ -118,7 +123,7 @@ def groups(size, measured):
     return f"""\
 ## WordNet groups
 
-One ImageNet picture a class, with objects from `{size.quick_finder}`. {measured.notes("wordnet")[0]}
+One ImageNet picture a class, with objects from {finder(size)}. {measured.notes("wordnet")[0]}
 n00021265 is food. The paper doesn't list its groups. Metrics are one against the rest, weighted by group size; the
 classifiers weigh the groups alike, which costs accuracy where one is small.
 
@@ -135,7 +140,7 @@ def claims(measured):
     by_group = (
         100 * measured("pairs").query("embedder == 'fgsd' and scorer == 'logistic'").groupby("group").auroc_test.mean()
     )
-    by_vocabulary = ablation(measured)["graph2vec"]
+    by_vocabulary = ablation(measured)["size"]
     spread = (by_vocabulary.max() - by_vocabulary.min()).max()
     svm = hard.ocsvm.unstack()[list(papers.ONE_CLASS)]
     gaussians = grids["far"].auroc_test.unstack().mahalanobis[list(PAPER_EMBEDDERS)]
@@ -160,7 +165,7 @@ def claims(measured):
         claim(
             "The vocabulary matters little (in the paper, within 5 points)",
             spread <= 5,
-            f"With `graph2vec`, the four lie within {spread:.1f} points",
+            f"With `size`, their means over the pairs lie within {spread:.1f} points",
         ),
         claim(
             "With a one-class SVM, FeatherGraph and WaveletCharacteristic excel on the far pair",

@@ -1,29 +1,8 @@
-import sys
-
 import pytest
 import torch
 from torch import nn
 
 from tests.evaluation.layouts import write_folder
-from whyood.cli import main
-
-
-@pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("WHYOOD_CACHE", str(tmp_path / "cache"))
-
-
-@pytest.fixture
-def whyood(monkeypatch, capsys):
-    """Run a command, and return its exit status, standard output and standard error."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["whyood", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture(scope="session")

@@ -52,12 +52,13 @@ class Graphs:
         ),
     ] = None
     weighted: Annotated[bool, Option("--weighted", help="Weigh edges by distance and overlap.")] = False
+    threshold: Annotated[float | None, Option(metavar="SCORE", help="From which a box makes a node.")] = None
     held_out: Annotated[float, Option(metavar="SHARE", help="The share of the images to test on.")] = 0.2
     seed: Seed = 0
 
     def settings(self) -> dict[str, Any]:
         named = {"embedders": self.embedder, "scorers": self.scorer}
-        return {key: getattr(self, key) for key in ("weighted", "held_out", "seed")} | _given(named)
+        return {key: getattr(self, key) for key in ("weighted", "threshold", "held_out", "seed")} | _given(named)
 
 
 @app.command()

@@ -37,7 +37,11 @@ class Sides:
 class Finders:
     """An object finder for each vocabulary, by name. OWL-ViT serves them all from one pass."""
 
-    def __init__(self, options: Mapping[str, Any], vocabularies: Vocabularies, *, weighted: bool) -> None:
+    def __init__(
+        self, options: Mapping[str, Any], vocabularies: Vocabularies, *, weighted: bool, threshold: float | None = None
+    ) -> None:
+        if threshold is not None and not 0 < threshold < 1:
+            raise UsageError(f"the threshold must be between 0 and 1, not {threshold}")
         given = self._options = ModelOptions(**options)
         if unused := [key for key, value in options.items() if key not in _USED and value]:
             raise UsageError(f"this benchmark runs only an object model, so {unused[0]} would have no effect")
@@ -48,13 +52,17 @@ class Finders:
         self._finders: dict[str, Any] = {
             name: open_finder(given.object_model, words, **how) for name, words in listed.items()
         }
-        self.names, self._weighted = list(self._finders), weighted
+        self.names = list(self._finders)
+        self._rules = {
+            name: GraphRule(len(finder.vocabulary), weighted, threshold=threshold)
+            for name, finder in self._finders.items()
+        }
         self._ahead: dict[tuple[str, bytes], Detections] = {}
 
     def identity(self, vocabulary: str) -> list[Any]:
         """All that the graphs depend on, besides the images."""
         finder, file = self._finders[vocabulary], self._options.detections
-        return [finder.cache_key, finder.vocabulary, file and Path(file), self._weighted]
+        return [finder.cache_key, finder.vocabulary, file and Path(file), self._rules[vocabulary]]
 
     def sides(self, images: Source, test: Source | None, held_out: float, seed: int) -> dict[str, Sides]:
         """By vocabulary. Without `test` images, hold out a share of `images`; copies of one stay on one side."""
@@ -69,8 +77,7 @@ class Finders:
         stores = [reading.store for reading in readings] if test else readings[0].store.split(held_out, seed)
         if min(map(len, stores)) < 1 or len(stores[0]) < 2:
             raise WhyoodError(f"{images.name} has too few images: it takes 2 to train on and 1 to test")
-        rule = GraphRule(len(self._finders[vocabulary].vocabulary), self._weighted)
-        train, tested = (rule(store.take(slice(None)).objects or ()) for store in stores)
+        train, tested = (self._rules[vocabulary](store.take(slice(None)).objects or ()) for store in stores)
         return Sides(train, tested, [failure for reading in readings for failure in reading.failures])
 
     def _read(self, vocabulary: str, source: Source) -> Reading:

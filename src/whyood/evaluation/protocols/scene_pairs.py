@@ -57,6 +57,7 @@ def scene_pairs(
     scorers: Sequence[str] = ("logistic", "boosting", "ocsvm", "mahalanobis"),
     vocabularies: Vocabularies = None,
     weighted: bool = False,
+    threshold: float | None = None,
     per_class: int | None = 100_000,
     held_out: float = 0.2,
     seed: int = 0,
@@ -67,7 +68,9 @@ def scene_pairs(
 
     `images` is a folder of LSUN's databases or any labelled source. `pairs` are `all`, `far`, `near`, `paper` or
     `normal:unusual`. `scenes` gives your label for a scene, where it isn't LSUN's. Without `test` images, a share
-    of each scene is `held_out`. `options` are those of `ModelOptions` that concern the object model.
+    of each scene is `held_out`.
+    A box makes a node from the score `threshold`, by default the object model's own.
+    `options` are those of `ModelOptions` that concern the object model.
     """
     embedders, scorers = checked_grid(embedders, scorers, held_out)
     chosen = _chosen(pairs)
@@ -78,7 +81,7 @@ def scene_pairs(
     sources = _by_scene(images, labels, "train", per_class)
     tests = {} if test is None else _by_scene(test, labels, "val", per_class)
     contents = {scene: resume and fingerprint(sources[scene], tests.get(scene)) for scene in names}
-    finders = Finders(options, vocabularies, weighted=weighted)
+    finders = Finders(options, vocabularies, weighted=weighted, threshold=threshold)
     drawn = [pair for pair in PAPER if pair in chosen] or chosen[:1]
     sides = cache(lambda scene: finders.sides(sources[scene], tests.get(scene), held_out, seed))
 
@@ -120,6 +123,7 @@ def _cell(
         train = np.split(rows, [len(normal.train)]) if supervised else [rows, embedding(unusual.train)]
         return {"train": train, "test": [embedding(normal.test), embedding(unusual.test)]}
 
+    concepts = float(np.mean([len(graph.nodes) for graph in normal.train + unusual.train]))
     rows = []
     curves: list[np.ndarray] = []
     for name in scorers:
@@ -129,7 +133,7 @@ def _cell(
             scorer.fit(np.concatenate(parts["train"]), np.repeat([0, 1], [len(side) for side in parts["train"]]))
         else:
             scorer.fit(parts["train"][0])
-        row: dict[str, Any] = {"scorer": name, "uses_ood": scorer.supervised}
+        row: dict[str, Any] = {"scorer": name, "uses_ood": scorer.supervised, "mean_concepts": concepts}
         for split, both in parts.items():
             scores = [scorer.score(side) for side in both]
             found = {measure.__name__: measure(*scores) for measure in (metrics.auroc, metrics.average_precision)}

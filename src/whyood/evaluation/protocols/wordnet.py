@@ -33,6 +33,7 @@ def wordnet(
     embedders: Sequence[str] = ("graph2vec", "size", "relations"),
     scorers: Sequence[str] = ("forest", "boosting"),
     weighted: bool = False,
+    threshold: float | None = None,
     per_class: int | None = None,
     held_out: float = 0.2,
     seed: int = 0,
@@ -42,6 +43,7 @@ def wordnet(
     """Put each class under its nearest listed ancestor, and tell the groups apart by their concept graphs.
 
     Images are labelled by WordNet id or name, or have one in `class_column`. A share of each group is `held_out`.
+    A box makes a node from the score `threshold`, by default the object model's own.
     `options` are those of `ModelOptions` that concern the object model.
     """
     embedders, scorers = checked_grid(embedders, scorers, held_out)
@@ -58,7 +60,7 @@ def wordnet(
         raise WhyoodError(f"expected classes under {some(empty)} in {source.name}; it has {some(labels)}")
     members = {ancestor: [label for label in groups if groups[label] == ancestor] for ancestor in ancestors}
     sources = [replace(of_classes(source, own, per_class), name=f"the group {name}") for name, own in members.items()]
-    finders = Finders(options, None, weighted=weighted)
+    finders = Finders(options, None, weighted=weighted, threshold=threshold)
     steps = Steps(resume, finders.identity(finders.names[0]), sources, scorers, held_out, seed)
     sides = cache(lambda: [finders.sides(own, None, held_out, seed)[finders.names[0]] for own in sources])
 
