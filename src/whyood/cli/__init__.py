@@ -1,5 +1,7 @@
 """The command line. Commands import what is heavy when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import Annotated
@@ -48,6 +50,9 @@ def _whyood(
 
 def main() -> None:
     """Exit with 0 if done, 1 if failed, 2 on wrong usage, 3 if some inputs couldn't be read, 4 past --fail-above."""
+    # Importing torch makes a million lasting objects. Searching them for garbage takes a third of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that partial files are removed
     try:
         app(prog_name="whyood")

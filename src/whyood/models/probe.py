@@ -1,6 +1,8 @@
 """Fitting a linear head to the user's classes."""
 
+import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from whyood.models.head import Head
@@ -27,19 +29,24 @@ def fit_probe(data: Store, classes: int, seed: int = 0) -> Head:
 
 
 def _regress(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    weight, bias = torch.zeros(classes, features.shape[1]), torch.zeros(classes)
-    rows = torch.arange(len(labels))
-    optimiser = torch.optim.LBFGS(
-        [weight, bias], max_iter=100, history_size=10, tolerance_grad=1e-6, line_search_fn="strong_wolfe"
-    )
+    from scipy.optimize import minimize  # torch.optim would import the compiler, which takes seconds
 
-    def loss() -> Tensor:
+    rows = torch.arange(len(labels))
+
+    def parts(values: np.ndarray) -> tuple[Tensor, Tensor]:
+        bias, weight = torch.from_numpy(values).float().tensor_split([classes])
+        return weight.view(classes, -1), bias
+
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        weight, bias = parts(values)
         log_probabilities = torch.addmm(bias, features, weight.T).log_softmax(1)
         errors = log_probabilities.exp()
         errors[rows, labels] -= 1
-        weight.grad = (errors.T @ features + _PENALTY * weight) / len(rows)
-        bias.grad = errors.mean(0)
-        return (_PENALTY / 2 * weight.square().sum() - log_probabilities[rows, labels].sum()) / len(rows)
+        slopes = torch.cat([errors.sum(0), (errors.T @ features + _PENALTY * weight).flatten()])
+        total = _PENALTY / 2 * weight.square().sum() - log_probabilities[rows, labels].double().sum()
+        return float(total) / len(rows), slopes.double().numpy() / len(rows)
 
-    optimiser.step(loss)
-    return weight.detach(), bias.detach()
+    # SciPy's threads and torch's would spin against each other at every step.
+    with threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1}):
+        start, options = np.zeros(classes * (features.shape[1] + 1)), {"maxiter": 100, "gtol": 1e-6}
+        return parts(minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x)

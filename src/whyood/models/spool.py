@@ -48,9 +48,9 @@ def rows_of(column: Tensor, rows: slice | Tensor, out: Tensor | None = None) -> 
             mapping.show(column[rows].nbytes)
         return column[rows]
     if mapping is None or not len(rows) or not column.is_contiguous() or rows.min() < 0 or rows.max() >= len(column):
-        return torch.index_select(column, 0, rows, out=None if out is None else out.resize_(0))
+        return torch.index_select(column, 0, rows, out=out)
     shape, size = (len(rows), *column.shape[1:]), column[0].nbytes
-    out = column.new_empty(shape) if out is None else out.resize_(shape)
+    out = column.new_empty(shape) if out is None else out
     raw = out.view(-1).view(torch.uint8).numpy().data
     for place, row in enumerate(rows.tolist()):
         mapping.copy(row * size, raw[place * size : (place + 1) * size])

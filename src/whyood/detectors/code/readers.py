@@ -22,10 +22,13 @@ def of(signals: Signals, device: torch.device | str, augmenting: Network | None,
 
 def stored(maps: Tensor, device: torch.device | str = "cpu") -> Reader:
     """Read rows of `maps`, which may be mapped from disk, into buffers: fresh memory would cost more than the copy."""
-    picked, widened = maps.new_empty(0), torch.empty(0, dtype=torch.float32, device=device)
+    room, widened = maps.new_empty(0), torch.empty(0, dtype=torch.float32, device=device)
 
     def read(rows: Tensor, epoch: int | None) -> Tensor:
-        rows_of(maps, rows, picked)
+        nonlocal room
+        if len(rows) > len(room):
+            room = maps.new_empty((len(rows), *maps.shape[1:]))
+        picked = rows_of(maps, rows, room[: len(rows)])
         if picked.dtype == widened.dtype and widened.is_cpu:
             return picked
         return widened.resize_(picked.shape).copy_(picked)
