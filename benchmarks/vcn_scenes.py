@@ -6,6 +6,7 @@ Defaults are chosen with --train-only, which tests on every fourth training imag
 """
 
 import argparse
+from functools import cache
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -14,19 +15,22 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from benchmarks import data
 from whyood.detectors import create
 from whyood.graphs import EMBEDDERS
-from whyood.images import Source
 from whyood.monitor.panel import Panel
 
 # Normal, unusual, and whether to leave out pictures with white bars, which only the rooms have.
 PAIRS = {"near": ("living_room", "dining_room", False), "far": ("church_outdoor", "dining_room", True)}
+TRAINING_IMAGES = {"living_room": 300, "dining_room": 250, "church_outdoor": 150}
+PAPER = [f"embedder=fgsd,scorer={name},weighted=false,one_name=false" for name in ("boosting", "ocsvm")]
 
 
+@cache
 def detections(panel, split, label):
     """One class's detections, and which of its pictures have white bars."""
     file = f"scenes/{split}.parquet"
     table = pq.read_table(data.require_root() / "data" / file, columns=["label", "white_border"]).to_pandas()
-    reading = panel.read(Source.of(label, list(data.images(file, [label]))))
-    return list(zip(reading.store.signals.objects, table.white_border[table.label == label], strict=True))
+    most = TRAINING_IMAGES[label] if split == "train" else None
+    reading = panel.read(data.images(file, [label], most=most))
+    return list(zip(reading.store.signals.objects, table.white_border[table.label == label].iloc[:most], strict=True))
 
 
 def pair(panel, name, train_only):
@@ -62,7 +66,7 @@ def main():
     print("images:", [[len(part) for part in sets] for sets in pairs])
     print("| Settings | Supervised near | Supervised far | Zero-shot near | Zero-shot far |")
     scorers = [f"scorer={name}" for name in ("boosting", "forest", "mahalanobis", "ocsvm")]
-    for settings in options.settings or [*(f"embedder={name}" for name in EMBEDDERS), "weighted=false", *scorers]:
+    for settings in options.settings or [*(f"embedder={name}" for name in EMBEDDERS), *scorers, *PAPER]:
         detector, cells = create("vcn:" + settings), []
         for supervised, possible in ((True, detector.accepts_ood), (False, not detector.uses_ood)):
             for sets in pairs:
