@@ -6,6 +6,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import Compose, Normalize, ToTensor
 
 from tests.evaluation.layouts import picture
 from whyood.detectors import Detector
@@ -26,6 +29,17 @@ class Darkness(Detector):
 
     def _score(self, signals):
         return -self.gain * signals.pixels.float().mean((1, 2, 3))
+
+
+@dataclass
+class Taught(Detector):
+    uses_ood = True
+
+    def _fit(self, data):
+        self.direction_ = self.context.ood.gather("features").mean(0) - data.gather("features").mean(0)
+
+    def _score(self, signals):
+        return signals.features @ self.direction_
 
 
 def counted(monkeypatch, owner, name, size=lambda *_: 1):
@@ -96,6 +110,25 @@ def test_an_unreadable_image_is_listed_and_not_counted(whyood, folders, model_fl
     assert status == 3 and "broken.jpg" in said
     assert pd.read_csv(tmp_path / "out/metrics.csv")[["ood", "ood_images"]].values.tolist() == [["a=b", 8], ["new", 6]]
     assert pd.read_csv(tmp_path / "out/errors.csv").path.tolist() == [str(noise / "broken.jpg")]
+
+
+def test_loaders_of_model_inputs_give_the_same_figures_as_files(folders, model):
+    inputs = Compose([ToTensor(), Normalize(0.5, 0.25)])
+    sets = [folders[name] for name in ("train", "test", "new")]
+    loaders = [DataLoader(ImageFolder(folder, inputs), 7, shuffle=True) for folder in sets]
+    loaded = evaluate(*loaders, detectors="mds", preprocessed=True, **model).scores.score_mds
+    assert sorted(loaded) == pytest.approx(sorted(evaluate(*sets, detectors="mds", **model).scores.score_mds), rel=1e-2)
+    assert evaluate(*sets, detectors="mds", labels="none", **model).accuracy is None
+
+
+def test_a_detector_that_learns_from_examples_is_marked(folders, model):
+    sets = [folders[name] for name in ("train", "test", "new")]
+    result = evaluate(*sets, examples=folders["noise"], detectors=[Taught(), "mds"], **model)
+    assert result.metrics.uses_ood.tolist() == [True, False]
+    with pytest.raises(WhyoodError, match="shares 6 of its 6"):
+        evaluate(*sets, examples=folders["new"], detectors=Taught(), **model)
+    with pytest.raises(UsageError, match="none of these detectors learns"):
+        evaluate(*sets, examples=folders["noise"], detectors="mds", **model)
 
 
 def test_sets_need_distinct_names(folders, model):

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Train = Annotated[str, Option(metavar="SRC", help="Normal images to fit on.")]
 Id = Annotated[str, Option("--id", metavar="SRC", help="Other normal images, to test on.")]
+Labels = Annotated[str, Option(metavar="auto|none", help="Whether the training images' labels are classes.")]
 Folder = Annotated[Path | None, Option("-o", "--output", metavar="DIR", help="Write the tables and the report there.")]
 Most = Annotated[int | None, Option(min=1, metavar="N", help="Use at most N images of each test set.")]
 
@@ -38,6 +39,7 @@ def evaluate(
     drop_shared: Annotated[
         bool, Option("--drop-shared", help="Leave out test images that another split has, in place of refusing.")
     ] = False,
+    labels: Labels = "auto",
     seed: Seed = 0,
     *,
     models: Models,
@@ -54,7 +56,8 @@ def evaluate(
     from whyood.evaluation import evaluate
 
     settings: dict[str, Any] = {"detectors": detector, "examples": examples, "drop_shared": drop_shared, "seed": seed}
-    finish(evaluate(train, id, **(settings | sets), **vars(models)), output)
+    settings.update(sets, labels=labels)
+    finish(evaluate(train, id, **settings, **vars(models)), output)
 
 
 def _named(given: dict[str, list[str]]) -> dict[str, dict[str, str]]:

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Option
 
-from whyood.cli.evaluate import Folder, Id, Most, Train, check_folder, finish
+from whyood.cli.evaluate import Folder, Id, Labels, Most, Train, check_folder, finish
 from whyood.cli.options import Detectors, Models, Seed
 
 
@@ -18,6 +18,7 @@ def perturb(
         ),
     ] = None,
     most: Most = None,
+    labels: Labels = "auto",
     seed: Seed = 0,
     *,
     models: Models,
@@ -28,6 +29,14 @@ def perturb(
 
     resume = output and output / "steps"
     result = perturb(
-        train, id, detectors=detector, perturbations=perturbation, most=most, seed=seed, resume=resume, **vars(models)
+        train,
+        id,
+        detectors=detector,
+        perturbations=perturbation,
+        most=most,
+        labels=labels,
+        seed=seed,
+        resume=resume,
+        **vars(models),
     )
     finish(result, output)

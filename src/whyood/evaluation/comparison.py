@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from whyood.evaluation.outcome import Outcome, left_out_notes
 from whyood.evaluation.resume import repeatable
 from whyood.evaluation.trial import Contents, Scored, Trial
 from whyood.files import StrPath
-from whyood.images import Images, Source
+from whyood.images import Images, open_source
 from whyood.models.options import ModelOptions
 from whyood.monitor.panel import Panel, Specs
 
@@ -77,6 +78,8 @@ def evaluate(
     far: Sets = None,
     detectors: Specs = None,
     examples: Images = None,
+    labels: Any = "auto",
+    preprocessed: bool | None = None,
     drop_shared: bool = False,
     seed: int = 0,
     resume: StrPath | None = None,
@@ -86,12 +89,14 @@ def evaluate(
 
     `ood`, `near` and `far` are each one set, or sets by name. `examples` are other unusual images, for detectors
     that learn from some. Splits that share an image are refused, unless `drop_shared` takes it out of the test
-    sets. Finished sets are kept in the folder `resume`. `options` are those of `ModelOptions`.
+    sets. Finished sets are kept in the folder `resume`. `labels` (of `train`) and `preprocessed` are as in
+    `Monitor.fit`, and `options` are those of `ModelOptions`.
     """
     panel = Panel(detectors, ModelOptions(**options), seed, keep_images=False)
-    sources, groups = _named({"": ood, "near": near, "far": far})
-    sources = {NORMAL: repeatable(id), **sources}
-    trial = Trial(panel, repeatable(train), None if examples is None else repeatable(examples), resume)
+    opened = partial(repeatable if resume else open_source, preprocessed=preprocessed)
+    unusual, groups = _named({"": ood, "near": near, "far": far})
+    sources = {name: opened(images) for name, images in {NORMAL: id, **unusual}.items()}
+    trial = Trial(panel, opened(train, labels=labels), None if examples is None else opened(examples), resume)
     sets: dict[str, Scored] = {}
     notes = []
     for name, source in sources.items():
@@ -132,7 +137,7 @@ def _ranged(values: dict[str, float], drawn: np.ndarray) -> dict[str, float]:
     return {"auroc": values["auroc"], "auroc_low": low, "auroc_high": high} | values
 
 
-def _named(by_group: Mapping[str, Sets]) -> tuple[dict[str, Source], dict[str, str]]:
+def _named(by_group: Mapping[str, Sets]) -> tuple[dict[str, Images], dict[str, str]]:
     """Each set by name, and its group. A set that is itself called near or far is in that group."""
     sources, groups = {}, {}
     for group, sets in by_group.items():
@@ -141,7 +146,7 @@ def _named(by_group: Mapping[str, Sets]) -> tuple[dict[str, Source], dict[str, s
         for name, images in (sets or {}).items():
             if name in sources or name == NORMAL:
                 raise UsageError(f"two sets are called {name!r}: give one another name, as in NAME=SRC")
-            sources[name] = repeatable(images)
+            sources[name] = images
             groups[name] = group or (name.lower() if name.lower() in GROUPS else "")
     if not sources:
         raise UsageError("give one or more sets of unusual images, with --ood, --near or --far")

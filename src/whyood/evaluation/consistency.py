@@ -42,20 +42,22 @@ def perturb(
     detectors: Specs = None,
     perturbations: Sequence[str] | None = None,
     most: int | None = None,
+    labels: Any = "auto",
     seed: int = 0,
     resume: StrPath | None = None,
     **options: Any,
 ) -> Consistency:
     """Fit `detectors` on `train`, and rank their mean confidence in `id` (or `most` of it) along each perturbation.
 
-    Finished magnitudes are kept in the folder `resume`. `options` are those of `ModelOptions`.
+    Finished magnitudes are kept in the folder `resume`. `labels` (of `train`) is as in `Monitor.fit`, and
+    `options` are those of `ModelOptions`.
     """
     kinds = _chosen(perturbations)
     if options.get("detections"):
         raise UsageError("a detections file describes the unchanged images: perturbing needs an object model")
     panel = Panel(detectors, ModelOptions(**options), seed, keep_images=False)
     source = thinned(repeatable(id), most)
-    trial = Trial(panel, repeatable(train), None, resume)
+    trial = Trial(panel, repeatable(train, labels=labels), None, resume)
     done: dict[Any, Scored] = {}
     points = []
     with progress.task("Perturbing", sum(len(kind.magnitudes) for kind in kinds.values())) as advance:

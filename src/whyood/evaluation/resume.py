@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, IterableDataset
 
 from whyood.archive import read_archive, write_archive
 from whyood.errors import ImageError, WhyoodError
@@ -64,10 +65,12 @@ class Steps:
         return self.folder / f"{name}-{self._key}.step"
 
 
-def repeatable(images: Images) -> Source:
-    """Open `images` so that they can be read many times, even from a generator or a shuffling DataLoader."""
-    source = open_source(images)
-    return source if isinstance(images, str | os.PathLike | Source) else Source.of(source.name, list(source))
+def repeatable(images: Images, **how: Any) -> Source:
+    """As `open_source`, for reading many times: a generator or a DataLoader, which may shuffle, is kept in memory."""
+    source = open_source(images, **how)
+    return (
+        Source.of(source.name, list(source)) if isinstance(images, Iterator | DataLoader | IterableDataset) else source
+    )
 
 
 def fingerprint(*values: Any) -> str:

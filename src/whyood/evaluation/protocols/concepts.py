@@ -43,8 +43,10 @@ class Finders:
         if threshold is not None and not 0 < threshold < 1:
             raise UsageError(f"the threshold must be between 0 and 1, not {threshold}")
         given = self._options = ModelOptions(**options)
-        if unused := [key for key, value in options.items() if key not in _USED and value]:
-            raise UsageError(f"this benchmark runs only an object model, so {unused[0]} would have no effect")
+        if unused := [
+            key for key, value in options.items() if key not in _USED and value != getattr(ModelOptions, key)
+        ]:
+            raise UsageError(f"this benchmark runs only an object model, on this machine: leave {unused[0]} out")
         listed: Any = vocabularies or {"default": given.vocabulary}
         if not isinstance(listed, Mapping):
             listed = dict(zip(default_names(listed), listed, strict=True))
