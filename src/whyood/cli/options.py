@@ -14,9 +14,7 @@ from whyood.models.options import ModelOptions
 if TYPE_CHECKING:
     from whyood.monitor import Monitor
 
-Normal = Annotated[
-    Path, Argument(metavar="NORMAL", help="Normal images: a folder, or a file that holds or lists them.")
-]
+Normal = Annotated[str, Argument(metavar="NORMAL", help="Normal images: a folder, or a file that holds or lists them.")]
 MonitorFile = Annotated[Path, Argument(metavar="MONITOR", help="A file that `whyood fit` wrote.")]
 Detectors = Annotated[
     list[str] | None,
@@ -72,14 +70,12 @@ class Fitting:
     detector: Detectors = None
     false_alarm: Annotated[float, Option(metavar="RATE", help="The share of normal images that may be flagged.")] = 0.05
     calibration: Annotated[
-        Path | None, Option(metavar="IMAGES", help="Normal images that the model never saw, to set the threshold on.")
+        str | None, Option(metavar="IMAGES", help="Normal images that the model never saw, to set the threshold on.")
     ] = None
     unseen: Annotated[bool, Option("--unseen", help="Your word that the model was not trained on NORMAL.")] = False
     labels: Annotated[str, Option(metavar="auto|none", help="Whether subfolders or a column give classes.")] = "auto"
     groups: Groups = None
-    ood: Annotated[Path | None, Option(metavar="IMAGES", help="Unusual examples, for a detector that uses them.")] = (
-        None
-    )
+    ood: Annotated[str | None, Option(metavar="IMAGES", help="Unusual examples, for a detector that uses them.")] = None
     context: Annotated[bool, Option("--context", help="Also show patterns and concepts for flagged images.")] = False
     thumbnails: Annotated[bool, Option(help="Keep small pictures of normal images, for explanations.")] = True
     seed: Seed = 0
@@ -90,7 +86,7 @@ class Fitting:
         settings = {name: getattr(self, name) for name in ("false_alarm", "seed", "context", "thumbnails")}
         return Monitor(detectors=self.detector, **settings, **vars(models))
 
-    def fitted(self, models: Models, normal: Path) -> "Monitor":
+    def fitted(self, models: Models, normal: str) -> "Monitor":
         settings = {name: getattr(self, name) for name in ("labels", "groups", "calibration", "unseen", "ood")}
         return self.monitor(models).fit(normal, **settings)
 
