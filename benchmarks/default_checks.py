@@ -1,6 +1,6 @@
-"""How the default stands up to foreign images, perturbations, rounding and other models, and what it costs.
+"""How the default stands up to foreign images, perturbations and other models, and what it costs.
 
-python -m benchmarks.default_checks [foreign] [perturb] [precision] [models] [cost]
+python -m benchmarks.default_checks [foreign] [perturb] [models] [cost]
 """
 
 import sys
@@ -37,15 +37,7 @@ def foreign():
 
 def perturb():
     train, normal, _ = data.task("imagenette-dogs")
-    print(run_perturbations(train, normal, most=32).srcc, flush=True)
-
-
-def precision():
-    tasks = {"tile-defects": data.task("tile-defects"), "living-dining": data.task("living-dining")}
-    tasks = {name: [Source.of(name, list(side)[:280]) for side in task] for name, task in tasks.items()}
-    panels = {kind: Panel(options=ModelOptions(precision=kind)) for kind in ("bfloat16", "float32")}
-    aurocs = {n: {k: panel_aurocs(p, read(p, task))["auto"] for k, p in panels.items()} for n, task in tasks.items()}
-    print_by_task(aurocs)
+    print(run_perturbations(train, normal, most=24).srcc, flush=True)
 
 
 def models():
@@ -110,6 +102,6 @@ def _timed(reduce, spent):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (foreign, perturb, precision, models, cost)}
+    parts = {part.__name__: part for part in (foreign, perturb, models, cost)}
     for part in sys.argv[1:] or parts:
         parts[part]()

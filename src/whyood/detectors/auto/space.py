@@ -15,7 +15,7 @@ _CELLS = 4
 class Space(NamedTuple):
     """For the features and then, if it is used, the layout: the mean of the unit vectors, and a scale.
 
-    The mean squared distance between normal images is 1. Save it in a detector as `tuple(space)`.
+    The mean squared distance between normal images is 1.
     """
 
     centres: list[Tensor]

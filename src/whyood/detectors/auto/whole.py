@@ -69,7 +69,7 @@ class Whole(Detector):
         room = min(len(data), _MOST_ROWS, _MOST_VALUES // rows.shape[1])
         others = data.subset(range(len(rows), max(len(rows), room)))
         more = [space.place(_views(others, layout=self.layout_ > 0))] if len(others) else []
-        self.space_, self.bank_ = tuple(space), torch.cat([rows, *more]).half()
+        self.space_, self.bank_ = (space.centres, space.scales), torch.cat([rows, *more]).half()
 
         bank = self.bank_.float()
         distances = squared_distances(bank[: len(rows)], bank)
