@@ -44,7 +44,7 @@ class DetrFinder(ModelFinder):
         is_detr = model.config.model_type == "detr"
         shortest = processor.size.get("shortest_edge")
         self.side = side or (512 if is_detr and shortest == 800 else shortest or processor.size.get("height", 640))
-        self.threshold = threshold or (0.7 if is_detr else 0.5)
+        self.threshold = threshold or (0.8 if is_detr else 0.5)
         self._size = None
         if shortest:
             self._size = {"shortest_edge": self.side, "longest_edge": self.side * 5 // 3}
