@@ -93,9 +93,9 @@ def _started(shipped: Any, sent: dict[int, Any], device: str) -> Future[_Rows]:
         future.set_result([])
         return future
     with _as_our_error():
-        dataset = ray.data.from_items([{"place": place} for place in sent], override_num_blocks=len(sent))
-        dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
-        dataset = dataset.map(partial(_perform, shipped, sent), **_resources(device))
+        places = ray.data.from_items([{"place": place} for place in sent], override_num_blocks=len(sent))
+        places.context.enable_progress_bars = places.context.print_on_execution_start = False
+        dataset = places.map(partial(_perform, shipped, sent), **_resources(device))
 
     def run() -> None:
         try:

@@ -26,7 +26,7 @@ _MOST_SCORES = 1 << 24  # past this, attention's whole matrix costs more than to
 
 
 def available(device: torch.device) -> bool:
-    return device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    return device.type == "cpu" and torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
 
 
 def fused(tape: Tape, dtype: torch.dtype) -> Tape:

@@ -80,9 +80,9 @@ class Highlights:
     @cached_property
     def _groups(self) -> dict[int, int]:
         looks = {kept.row: kept.looks for kept in (*self._sample, *self._unusual)}
-        features, sketches, digests, groups = zip(*looks.values(), strict=True) if looks else ([None],) * 4
-        if digests[0] is None:  # scored from features alone
+        if all(digest is None for _, _, digest, _ in looks.values()):  # scored from features alone
             return {row: row for row in looks}
+        features, sketches, digests, groups = zip(*looks.values(), strict=True)
         signals = Signals(
             features=None if features[0] is None else torch.stack(features),
             sketches=torch.stack(sketches),

@@ -92,7 +92,7 @@ class Panel:
 
     @cached_property
     def finder(self) -> ObjectFinder | None:
-        options = self.options
+        options: Any = self.options
         if "finder" in self._saved:
             state, precision = self._saved["finder"], None if options.precision == "auto" else options.precision
             return state and restore_finder(
@@ -262,7 +262,7 @@ class Panel:
     @classmethod
     def restore(cls, state: dict[str, Any], options: ModelOptions, own: Specs = None) -> "Panel":
         """`own` supplies the user's own detector classes. The models are opened when first used."""
-        kinds = tuple(spec if isinstance(spec, type) else type(create(spec)) for spec in listed(own))
+        kinds: Any = tuple(spec if isinstance(spec, type) else type(create(spec)) for spec in listed(own))
         detectors, context = (
             {name: restore(saved, kinds) for name, saved in state[key].items()} for key in ("detectors", "context")
         )

@@ -28,7 +28,7 @@ def learn_shared(
     sent = Signals(maps=signals.maps, pixels=signals.pixels if augmenting else None)
     sizes = [{number: len(members[number]) for number in team} for team in _teams(members)]
     tasks = ((sent[torch.cat([members[number] for number in team])], team) for team in sizes)
-    work = _Learner(recipe, workers.device, augmenting and PackedNetwork(augmenting, workers.device))
+    work = _Learner(recipe, workers.device, PackedNetwork(augmenting, workers.device) if augmenting else None)
     kernels = []
     for team, learned in zip(sizes, workers.map(work, tasks, workers.device), strict=True):
         kernels.append(learned)

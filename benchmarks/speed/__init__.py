@@ -1,0 +1,1 @@
+"""Speed, memory and precision. docs/speed.md has the figures."""
