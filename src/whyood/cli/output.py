@@ -135,11 +135,7 @@ class Output:
             results.report(self.report)
             say(f"Report: {self.report}")
         if self.copy_flagged:
-            from whyood.images.copies import copy_ranked
-
-            flags, scores = results.to_arrow()["is_ood"].to_pylist(), results.scores
-            rows = sorted((row for row in range(len(results)) if flags[row]), key=lambda row: -scores[row])
-            say(f"Copied {len(copy_ranked(source, rows, self.copy_flagged)):,} to {self.copy_flagged}")
+            say(f"Copied {len(results.copy_flagged(self.copy_flagged, source)):,} to {self.copy_flagged}")
         if self.fail_above is not None and summary.flagged / max(1, summary.scored) > self.fail_above:
             say(f"More than {100 * self.fail_above:g}% of the images are flagged.")
             raise Exit(TOO_MANY_FLAGGED)

@@ -55,6 +55,17 @@ class Calibration:
         above = np.cumsum(1 / sizes[membership][order][::-1])[::-1]
         return cls(scores[order], np.append(above.round(9), 0.0), scores[first], own)
 
+    @classmethod
+    def restore(cls, state: dict[str, np.ndarray]) -> "Calibration":
+        """From a file, whose arrays must agree: wrong ones would give wrong p-values and no error."""
+        scores, above, leaders = (state[name] for name in ("scores", "above", "leaders"))
+        shaped = scores.ndim == leaders.ndim == 1 and above.shape == (len(scores) + 1,) and len(leaders) > 0
+        shaped = shaped and all(isinstance(a, np.ndarray) and a.dtype.kind == "f" for a in (scores, above, leaders))
+        ordered = shaped and (scores[:-1] <= scores[1:]).all() and (np.diff(above) <= 0).all() and above[-1] == 0
+        if not (ordered and round(above[0]) == len(leaders) and np.isin(leaders, scores).all()):
+            raise ValueError("its calibration scores are inconsistent")
+        return cls(scores, above, leaders)
+
     def __len__(self) -> int:
         """The number of groups."""
         return len(self.leaders)

@@ -103,7 +103,9 @@ class Judge:
     @classmethod
     def restore(cls, state: dict[str, Any], panel: Panel) -> "Judge":
         fusion = state["fusion"] and Fusion(**state["fusion"])
-        calibration, gallery = Calibration(**state["calibration"]), Gallery(**state["gallery"])
+        calibration, gallery = Calibration.restore(state["calibration"]), Gallery(**state["gallery"])
+        if not all(isinstance(name, str) for name in panel.classes):
+            raise ValueError("its classes are not names")
         return cls(panel, fusion, calibration, gallery, state["fitted"], state["held_out"])
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from whyood.archive import read_archive, write_archive
-from whyood.errors import NotFittedError, UsageError, WhyoodError, first_line, some
+from whyood.errors import NotFittedError, UsageError, some
 from whyood.files import StrPath
 from whyood.images import Images, Source, open_source
 from whyood.images.sources import Column
@@ -22,7 +22,7 @@ from whyood.monitor.outputs import as_batch
 from whyood.monitor.panel import Panel, Specs
 from whyood.monitor.reading import Reading
 from whyood.monitor.results import Results, Run
-from whyood.monitor.scoring import explained, judged
+from whyood.monitor.scoring import blaming_file, explained, judged
 from whyood.monitor.screening import least_to_screen, screen
 
 log = logging.getLogger(__name__)
@@ -174,8 +174,9 @@ class Monitor:
         judge = self._fitted()
         if image is None:
             members = (judge.panel.detectors | judge.panel.context).items()
-            findings = [Finding(name, found) for name, d in members if (found := d.describe()) is not None]
-            return Description(self.facts_, judge.gallery.typical(), tuple(findings))
+            with blaming_file(judge.panel.restored):
+                findings = [Finding(name, found) for name, d in members if (found := d.describe()) is not None]
+                return Description(self.facts_, judge.gallery.typical(), tuple(findings))
         source = open_source(image, preprocessed=preprocessed)
         samples = [sample for sample, _ in zip(source, range(2), strict=False)]
         if len(samples) != 1:
@@ -194,15 +195,13 @@ class Monitor:
         settings = _model_options(model=model, **options)
         if fixed := [name for name in _FIXED_BY_FIT if options.get(name)]:
             log.warning("The monitor keeps the %s that it was fitted with.", some(fixed).replace("_", " "))
-        try:
+        with blaming_file(True, path):
             panel = Panel.restore(state["judge"]["panel"], settings, detectors)
             monitor = cls(false_alarm=state["false_alarm"], seed=panel.seed, thumbnails=panel.keep_images)
             monitor.options, monitor.facts_ = settings, dict(state["facts"])
             monitor.detectors, monitor.context = list(panel.detectors.values()), list(panel.context.values())
             monitor._judge = Judge.restore(state["judge"], panel)
             panel.verify()
-        except (LookupError, TypeError, AttributeError) as error:
-            raise WhyoodError(f"{path} is damaged: {type(error).__name__}: {first_line(error)}") from error
         return monitor
 
     @property

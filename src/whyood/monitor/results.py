@@ -1,18 +1,19 @@
 """The verdicts on a batch of images."""
 
-import shutil
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from whyood.errors import ImageError, UsageError, WhyoodError
+from whyood.errors import ImageError, UsageError
 from whyood.files import StrPath
+from whyood.images import Images, Sample, open_source
+from whyood.images.copies import copy_ranked
 from whyood.monitor import drift
 from whyood.monitor.calibration import Calibration
 from whyood.monitor.explanation import Explanation
@@ -161,23 +162,17 @@ class Results:
                 explanation = Explanation(**verdict, scores=scores)
             yield explanation, [self[other.row]["path"] for other in others if self[other.row]["is_ood"]]
 
-    def copy_flagged(self, folder: StrPath) -> list[Path]:
-        """Copy the flagged files into `folder`, each named by its rank. No file there is replaced."""
-        flagged = pa.table({"file": self._origins["file"], "score": self._table["score"]}).filter(self._table["is_ood"])
-        if flagged["file"].null_count:
-            raise WhyoodError(f"only image files can be copied, and {self.run.source} holds its images otherwise")
-        files = [Path(name.decode(errors="surrogateescape")) for name in _by_score(flagged)]
-        copies = []
-        try:
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            for rank, file in enumerate(files, 1):
-                names = (f"{rank:0{len(str(len(files)))}}{f'.{n}' if n else ''}-{file.name}" for n in count())
-                copies.append(next(path for name in names if not (path := Path(folder, name)).exists()))
-                shutil.copy2(file, copies[-1])
-        except OSError as error:
-            raise WhyoodError(f"can't copy {error.filename} to {folder}: {error.strerror}") from error
-        return copies
+    def copy_flagged(self, folder: StrPath, images: Images = None) -> list[Path]:
+        """Copy the flagged images into `folder`, each named by its rank. No file there is replaced.
 
-
-def _by_score(flagged: pa.Table) -> list[bytes]:
-    return flagged.sort_by([("score", "descending")])["file"].to_pylist()
+        Unless they were files of their own, give the `images` that were scored again.
+        """
+        flagged = np.flatnonzero(self._table["is_ood"].fill_null(False))
+        rows = flagged[np.argsort(-self.scores[flagged], kind="stable")].tolist()
+        if images is not None:
+            return copy_ranked(open_source(images), rows, folder)
+        files = [self._origins["file"][row].as_py() for row in rows]
+        if None in files:
+            raise UsageError(f"{self.run.source} doesn't hold its images as files: give them again, as images=")
+        paths = [Path(os.fsdecode(file)) for file in files]
+        return copy_ranked([Sample(str(path), path) for path in paths], range(len(paths)), folder)

@@ -1,8 +1,12 @@
 """Running a fitted `Judge` over new images."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
-from whyood.errors import ImageError
+import torch
+
+from whyood.errors import ImageError, WhyoodError, first_line
+from whyood.files import StrPath
 from whyood.images import Sample, Source, decode, thumbnail
 from whyood.images.sample import Preprocessed
 from whyood.models.extractor import Extracted
@@ -21,8 +25,9 @@ def judged(judge: Judge, batches: Iterable[Extracted], collector: Collector) -> 
         for row, (sample, error) in enumerate(zip(batch.samples, batch.errors, strict=True), start):
             collector.fail(row, sample, error) if error else rows.append(row)
         if rows:
-            verdicts = judge.verdicts(batch.signals, rate)
-            collector.add(rows, batch.readable, batch.signals, verdicts, lambda _, s: explained(judge, s, rate))
+            with blaming_file(judge.panel.restored):
+                verdicts = judge.verdicts(batch.signals, rate)
+                collector.add(rows, batch.readable, batch.signals, verdicts, lambda _, s: explained(judge, s, rate))
         collector.end_batch()
         start += len(batch.samples)
     return collector.finish()
@@ -38,4 +43,16 @@ def explained(judge: Judge, sample: Sample, rate: float) -> Explanation:
     picture = batch.signals.thumbnails[0]
     if not isinstance(sample.data, Preprocessed):
         picture = thumbnail(decode(sample.data, _PICTURE_SIDE // 2).image, _PICTURE_SIDE)
-    return judge.explain(batch.signals, picture, rate)
+    with blaming_file(judge.panel.restored):
+        return judge.explain(batch.signals, picture, rate)
+
+
+@contextmanager
+def blaming_file(loaded: bool, path: StrPath = "the monitor's file") -> Iterator[None]:
+    """A file with a right checksum can still hold a wrong value, which fails only where it is first used."""
+    try:
+        yield
+    except Exception as error:
+        if not loaded or isinstance(error, WhyoodError | MemoryError | torch.OutOfMemoryError):
+            raise
+        raise WhyoodError(f"{path} seems damaged: {type(error).__name__}: {first_line(error)}") from error
