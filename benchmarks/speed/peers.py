@@ -54,6 +54,6 @@ def resnet():
 
 
 def large():
-    folders = inputs.large_photos("train", 40), inputs.large_photos("test", 120)
+    folders = inputs.large_photos("train", 40), inputs.large_photos("test", 80)
     compare("Default, 12 MP", "pyod", [], *folders)
-    compare("ResNet-50, 12 MP", "pytorch-ood", _CLASSIFIER, *folders, float32=True)
+    compare("ResNet-50, 12 MP", "pytorch-ood", _CLASSIFIER, *folders)

@@ -116,9 +116,10 @@ def test_an_interrupted_run_picks_up_where_it_stopped(normal_folder, ran, monkey
 
     with pytest.raises(KeyboardInterrupt):
         read(Source("some", until_interrupted))
-    before = ran()
+    saved = cached_entries() // 4
+    ran()
     resumed = read(normal_folder)
-    assert before >= 50 and before + ran() == 150
+    assert saved >= 32 and saved + ran() == 150
     torch.testing.assert_close(resumed.features, read(normal_folder, cache=False).features)
 
 

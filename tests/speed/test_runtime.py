@@ -250,3 +250,12 @@ def test_our_dinov2_is_that_of_transformers():
         network = wrapped(ours, 56, dtype=torch.bfloat16, headless=True)
         assert steps(network).count("attend") == 12 and "interpolate" not in steps(network)
         assert 1e-3 < error(network, network.synthetic) < 0.06
+
+
+def test_weights_are_laid_out_once_for_each_number_of_threads(two_cores):
+    counts = []
+    packed = kernels._packed(lambda: counts.append(torch.get_num_threads()))
+    for threads in (2, 2, 1, 2, 1):
+        torch.set_num_threads(threads)
+        packed()
+    assert counts == [2, 1]

@@ -2,8 +2,10 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import Any
 
 from whyood import progress
@@ -121,9 +123,23 @@ class _Job:
         return item
 
     def made(self, batches: Iterable[ImageBatch[_Read]]) -> Iterator[ImageBatch[_Read]]:
-        for batch in batches:
+        """The models work on one batch while the caller caches and scores the one before."""
+
+        def run(batch: ImageBatch[_Read]) -> ImageBatch[_Read]:
             self.maker.run(batch.ready)
-            yield batch
+            return batch
+
+        batches = iter(batches)
+        first = list(islice(batches, 2))
+        if len(first) < 2:  # not worth a thread
+            yield from map(run, first)
+            return
+        with ThreadPoolExecutor(1, "whyood-batch") as pool:
+            running = pool.submit(run, first.pop(0))
+            for batch in chain([first.pop()], batches):
+                done, running = running.result(), pool.submit(run, batch)
+                yield done
+            yield running.result()
 
     def finish(self, batch: ImageBatch[_Read]) -> Extracted:
         if self.cache:

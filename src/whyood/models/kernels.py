@@ -8,7 +8,9 @@ That is what the hardware does too, so a monitor scores alike on either.
 """
 
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
@@ -86,18 +88,20 @@ def _convolution(step: Step, rest: _Rest, precision: _Precision) -> Step | None:
             weight, bias = fuse_conv_bn_weights(weight, bias, *statistics)
             step = rest.steps.popleft()
     geometry = (*(_pair(given[key]) for key in ("padding", "stride", "dilation")), given["groups"])
-    packed = _ONEDNN._reorder_convolution_weight(precision(weight), *geometry, source.shape)
-    layer = (packed, None if bias is None else precision(bias), *geometry)
+    packed = _packed(_ONEDNN._reorder_convolution_weight, precision(weight), *geometry, source.shape)
+    layer = (None if bias is None else precision(bias), *geometry)
 
     def laid_out(tensor: Tensor) -> Tensor:
         return precision(tensor).contiguous(memory_format=torch.channels_last)
 
     def convolve(inputs: Tensor) -> Tensor:
-        return _ONEDNN._convolution_pointwise.default(laid_out(inputs), *layer, *activation).to(precision.kept)
+        return _ONEDNN._convolution_pointwise.default(laid_out(inputs), packed(), *layer, *activation).to(
+            precision.kept
+        )
 
     def convolve_and_add(inputs: Tensor, shortcut: Tensor) -> Tensor:
-        inputs, shortcut = laid_out(inputs), laid_out(shortcut)
-        return _ONEDNN._convolution_pointwise.binary(inputs, shortcut, *layer, *_ADD_AND_RELU).to(precision.kept)
+        tensors = laid_out(inputs), laid_out(shortcut), packed()
+        return _ONEDNN._convolution_pointwise.binary(*tensors, *layer, *_ADD_AND_RELU).to(precision.kept)
 
     if (shortcut := _shortcut(step, rest)) is not None:
         rest.steps.popleft()
@@ -127,13 +131,12 @@ def _linear(step: Step, rest: _Rest, precision: _Precision) -> Step | None:
             weight, bias = weight * scale[:, None], None if bias is None else bias * scale
             step = rest.steps.popleft()
     step, activation = rest.activation(step)
-    packed = _ONEDNN._reorder_linear_weight(precision(weight), source.shape[:-1].numel())
+    packed = _packed(_ONEDNN._reorder_linear_weight, precision(weight), source.shape[:-1].numel())
     bias = None if bias is None else precision(bias)
 
     def multiply(inputs: Tensor) -> Tensor:
-        return _ONEDNN._linear_pointwise.default(precision(inputs).contiguous(), packed, bias, *activation).to(
-            precision.kept
-        )
+        inputs = precision(inputs).contiguous()
+        return _ONEDNN._linear_pointwise.default(inputs, packed(), bias, *activation).to(precision.kept)
 
     return Step(multiply, (source,), results=step.results)
 
@@ -163,6 +166,12 @@ def _view(step: Step, rest: _Rest, precision: _Precision) -> Step | None:
     """Channels now come last, which `view` may refuse."""
     retypes = any(isinstance(arg, torch.dtype) for arg in step.args) or step.kwargs
     return None if retypes else Step(Tensor.reshape, step.args, results=step.results)
+
+
+def _packed(reorder: Callable[..., Tensor], *arguments: Any) -> Callable[[], Tensor]:
+    """The best layout depends on the number of threads, and oneDNN would redo another one at every call."""
+    by_threads = cache(lambda _: reorder(*arguments))
+    return lambda: by_threads(torch.get_num_threads())
 
 
 def _named(step: Step, **defaults: Any) -> dict[str, Any]:
