@@ -16,7 +16,7 @@ _CACHE = inputs.ROOT / "cache"
 
 def _sets(size):
     """Normal images to fit on, more of them, and unusual ones."""
-    normal, new, odd = {"small": (40, 10, 10), "large": (600, 320, 200)}[size]
+    normal, new, odd = {"small": (60, 20, 10), "large": (600, 320, 200)}[size]
     return inputs.photos("train", normal), inputs.photos("test", new), inputs.photos("test", odd, "imagewoof")
 
 
