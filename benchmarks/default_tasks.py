@@ -10,6 +10,7 @@ from PIL import Image
 
 from benchmarks import data
 from benchmarks.default_changes import DEFECTS, with_defect, with_object
+from whyood.evaluation.perturbations import dim
 from whyood.images import Source, decode
 
 _TILES = "magnetic_tile/train.parquet"
@@ -36,9 +37,11 @@ def development():
         "dogs": (*_split("imagenette/train.parquet", None, 160, 200), dogs),
         "CIFAR": cifar,
         "CIFAR, no labels": _unlabelled(cifar),
+        "200 CIFAR, no labels": _unlabelled((cifar[0][:200], *cifar[1:])),
         "digits": (*_split("mnist/train.npz", list("012345"), 150, 200), _rows("mnist/train.npz", list("6789"), 75)),
         "drawn defects": _tiles(),
         "pasted objects": (*living, pasted(living[1][:100], _rows("imagenette/train.parquet", None, 10))[0]),
+        "dimmed": (*living, [replace(s, data=_png(dim(decode(s.data).image, 0.25))) for s in living[1][100:160]]),
     }
     return _sources(tasks)
 

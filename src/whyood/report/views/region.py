@@ -16,8 +16,8 @@ def draw(evidence: Region, picture: Image.Image | None) -> list[Section]:
     peak = float(evidence.heat.max())
     where = "Much of the frame is unusual, most of all" if evidence.widespread else "The most unusual part is"
     text = (
-        f"{where} {evidence.place}. It measures {peak:.1f}, where a typical part of a normal image is 0 and "
-        "1 normal image in 20 has a part above 1."
+        f"{where} {evidence.place}. It measures {peak:.1f}. Typical parts of normal images measure 0, and only "
+        "5% of normal images have a part above 1."
     )
     rows = []
     if picture is not None:
