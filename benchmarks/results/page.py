@@ -18,13 +18,14 @@ Both papers' tables, measured with whyood. **The data differ from the papers'**:
 other data sets, with other classifiers and another object detector. A figure in brackets is the paper's. Compare
 orderings and trends, and not levels. Figures are percentages, apart from correlations.
 
-`python -m benchmarks.results --size {size.name}` wrote this page on {hardware()}. [evaluation.md](evaluation.md)
+`python -m benchmarks.results --size {size.name}` wrote this page on {hardware()}. It resumes after an
+interruption, and `--size large` takes more images, seeds and epochs. [evaluation.md](evaluation.md)
 describes the protocols, and how to run them on the original data.
 
 ## Which claims hold here
 
 The command decides each from the tables below. At these sizes a miss is weak evidence against a paper, most of all
-where the gap is a few points.
+where the gap is a few points. CODE also trains for far fewer steps here than in its paper.
 
 **CODE** (Xu-Darme, Girard-Satabin, Hond, Incorvaia and Chihani, "Contextualised Out-of-Distribution Detection using
 Pattern Identification")

@@ -46,6 +46,9 @@ the number of concepts alone, and `relations`, this project's default, sees whic
 hundred test images, a balanced accuracy is good to about ±5 points. The far pair leaves out pictures with white bars,
 which would give the rooms away.
 
+An unweighted graph here is a clique of the concepts found, and the paper's embedders don't read their names. So they
+can see only how many there are, which is why their rows match that of `size`.
+
 {tables}"""
 
 
@@ -61,7 +64,9 @@ def zero_shot(measured):
 ## Concept graphs from normal images alone
 
 The same two pairs, with a one-class SVM and with the Mahalanobis distance. For the latter the paper gives an AUROC of
-{papers.MAHALANOBIS} on the far pair, and doesn't name the embedder.
+{papers.MAHALANOBIS} on the far pair, and doesn't name the embedder. Most churches show no
+COCO object, so their graphs are all alike and lie on the SVM's own boundary. Its hard decisions then turn on rounding,
+and its AUROC is the figure to trust.
 
 {table(["Embedder", *(f"{kind}, {group}" for kind, group in product(kinds, GROUPS))], rows)}"""
 
@@ -171,7 +176,10 @@ def claims(measured):
             "With a one-class SVM, FeatherGraph and WaveletCharacteristic excel on the far pair",
             svm.loc["far", ["feather", "wavelet"]].min() > svm.loc["far"].drop(["feather", "wavelet"]).max() + 5,
             "They have {feather:.1f} and {wavelet:.1f}".format_map(svm.loc["far"])
-            + f", and the best other has {svm.loc['far'].drop(['feather', 'wavelet']).max():.1f}",
+            + f", and the best other has {svm.loc['far'].drop(['feather', 'wavelet']).max():.1f}"
+            + "; by AUROC they have {feather:.1f} and {wavelet:.1f}".format_map(
+                grids["far"].auroc_test.unstack().ocsvm
+            ),
         ),
         claim(
             "With a one-class SVM, the near pair is at chance",
