@@ -108,10 +108,10 @@ def test_the_view_colours_the_peak_within_a_centre_crop():
     assert "at the top right" in section.text and not draw(region, None)[0].rows
 
 
-def test_a_crack_in_a_real_tile(data_root):
-    tiles = [decode(sample.data).image for sample in data.images("magnetic_tile/train.parquet", most=49)]
-    cracked, mask = with_defect(tiles.pop(), "crack", np.random.default_rng(1))
-    explanation = Monitor(false_alarm=0.1).fit(tiles).explain(cracked)
+def test_a_smear_on_a_real_tile(data_root):
+    tiles = [decode(sample.data).image for sample in data.images("magnetic_tile/train.parquet", most=101)]
+    smeared, mask = with_defect(tiles.pop(), "smear", np.random.default_rng(0))
+    explanation = Monitor(false_alarm=0.1).fit(tiles).explain(smeared)
     assert explanation.is_ood and explanation.reason.startswith("one unusual region")
     peak = (np.array(explanation.findings[0].evidence.peak) + 0.5) / 16
     assert np.abs(np.argwhere(mask) / mask.shape - peak).max(1).min() < 1 / 16
