@@ -75,7 +75,7 @@ def alarms(tasks):
         rows.append(
             [f"{rate:.0%}", most or "all", found, f"{low:.1%} to {high:.1%}", " ".join(str(n) for n, _ in counts)]
         )
-    print_rows(["Asked", "Normal images", "Found", "95% interval", "By task"], rows)
+    print_rows(["Asked", "Normal images", "Found", "95% interval", "Alarms by task"], rows)
 
 
 def main(parts):
