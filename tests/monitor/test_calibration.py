@@ -15,14 +15,10 @@ def test_p_values_by_hand():
     assert calibration.achieved(0.5) == 0.4
 
 
-def test_a_group_counts_once():
-    calibration = Calibration.of(np.array([1.0, 2, 3, 4, 5]), np.array([0, 1, 1, 1, 1]))
-    assert calibration.p_values(np.array([0, 3.5, 6])) == pytest.approx([1, 1.5 / 3, 1 / 3])
-
-
 def test_within_one_set_a_p_value_is_a_rank():
     scores = np.array([4.0, 1, 2, 3])
     assert Calibration.of(scores, own=True).p_values(scores).tolist() == [0.25, 1, 0.75, 0.5]
+    assert Calibration.of(scores, own=True).threshold(0.25) == 3
 
 
 @pytest.mark.parametrize(("rate", "needed"), [(0.05, 19), (0.01, 99), (0.1, 9), (0.03, 33), (0.001, 999)])

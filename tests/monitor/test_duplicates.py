@@ -70,8 +70,9 @@ def test_false_alarms_hold_on_bursts():
     random = np.random.default_rng(0)
     normal = [frame for image in toys.pictures(150)[0] for frame in frames(image, 5, random)]
     new = [frames(image, 1, random)[0] for image in toys.pictures(200, 900)[0]]
-    monitor = Monitor(toys.classifier(), "knn:k=1", preprocess=toys.PREPROCESS, false_alarm=0.1)
-    assert monitor.fit(normal, unseen=True).score(new).rejected.mean() < 0.25
+    monitors = (Monitor(toys.classifier(), "knn:k=1", preprocess=toys.PREPROCESS, seed=seed) for seed in range(12))
+    rates = [monitor.fit(normal, unseen=True).score(new).rejected.mean() for monitor in monitors]
+    assert np.mean(rates) == pytest.approx(0.05, abs=0.03)
 
 
 def test_a_folder_a_video_is_a_group_and_not_a_class(tmp_path):

@@ -37,7 +37,7 @@ def test_the_table(toy_monitor, new_folder):
 def test_an_unreadable_image_has_an_error_and_no_verdict(toy_monitor):
     results = toy_monitor.score([toys.picture(2000), b"not an image", toys.picture(1, "odd")])
     assert [results[1][name] for name in COLUMNS[1:6]] == [None] * 5
-    assert results.failed == [("[1]", "not an image, or in an encoding that can't be read")]
+    assert results.failed == [("[1]", "not an image in a format that can be read")]
     assert results.rejected.tolist() == [False, True, True]
     assert results.to_pandas().is_ood.isna().tolist() == [False, True, False]
     assert toy_monitor.score([b"x"]).summary.headline == "0 of 0 images flagged"

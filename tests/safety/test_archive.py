@@ -91,10 +91,9 @@ def test_a_monitor_with_one_wrong_value_works_or_says_so_in_one_line(file, rando
         assert all(row["error"] or 0 < row["p_value"] <= 1 for row in results)
 
 
-@pytest.mark.parametrize("name", ["scores", "above", "leaders"])
-def test_calibration_arrays_that_disagree_are_refused(file, name):
-    path = ("judge", "calibration", name)
-    for value in replacements(TREE, path):
+def test_calibration_scores_that_cant_be_right_are_refused(file):
+    path, scores = ("judge", "calibration"), TREE["judge"]["calibration"]
+    for value in (None, "x", scores[:0], scores[::-1], scores[None], scores * float("nan"), scores.astype(int)):
         write_archive(file, "monitor", altered(TREE, path, value))
         with pytest.raises(WhyoodError, match="damaged"):
             Monitor.load(file)

@@ -32,58 +32,46 @@ def to_hold_out(groups: int, rate: float) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """With G groups, p = (1 + Σ_g the share of group g that scores at least as high) / (G + 1).
+    """With n scores, p = (1 + how many are at least as high) / (n + 1).
 
-    A group, such as a burst of frames, so counts once. For an image of a new normal group, p ≤ α has a chance
-    of at most α (Lee, Barber and Willett, "Distribution-free inference with hierarchical data", 2023).
+    They are of one image from each group, such as a burst of frames. An image of a new normal group is then
+    one more like them, and p ≤ α has a chance of at most α.
     """
 
     scores: np.ndarray
     """Ascending."""
-    above: np.ndarray
-    """The weight of each score and all after it, and then 0."""
-    leaders: np.ndarray
-    """The score of one image of each group."""
     own: bool = False
-    """Whether the images to be judged are these very ones, which then count in place of the added 1."""
+    """Whether the images to be judged are of these very groups, which then count in place of the added 1."""
 
     @classmethod
-    def of(cls, scores: np.ndarray, groups: np.ndarray | None = None, *, own: bool = False) -> "Calibration":
-        groups = np.arange(len(scores)) if groups is None else groups
-        _, first, membership, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
-        order = np.argsort(scores, kind="stable")
-        above = np.cumsum(1 / sizes[membership][order][::-1])[::-1]
-        return cls(scores[order], np.append(above.round(9), 0.0), scores[first], own)
+    def of(cls, scores: np.ndarray, *, own: bool = False) -> "Calibration":
+        return cls(np.sort(scores), own)
 
     @classmethod
-    def restore(cls, state: dict[str, np.ndarray]) -> "Calibration":
-        """From a file, whose arrays must agree: wrong ones would give wrong p-values and no error."""
-        scores, above, leaders = (state[name] for name in ("scores", "above", "leaders"))
-        shaped = scores.ndim == leaders.ndim == 1 and above.shape == (len(scores) + 1,) and len(leaders) > 0
-        shaped = shaped and all(isinstance(a, np.ndarray) and a.dtype.kind == "f" for a in (scores, above, leaders))
-        ordered = shaped and (scores[:-1] <= scores[1:]).all() and (np.diff(above) <= 0).all() and above[-1] == 0
-        if not (ordered and round(above[0]) == len(leaders) and np.isin(leaders, scores).all()):
+    def restore(cls, scores: np.ndarray) -> "Calibration":
+        """From a file, where wrong values would give wrong p-values and no error."""
+        shaped = isinstance(scores, np.ndarray) and scores.dtype.kind == "f" and scores.ndim == 1 and len(scores) > 0
+        if not (shaped and (scores[:-1] <= scores[1:]).all()):
             raise ValueError("its calibration scores are inconsistent")
-        return cls(scores, above, leaders)
+        return cls(scores)
 
     def __len__(self) -> int:
-        """The number of groups."""
-        return len(self.leaders)
+        return len(self.scores)
 
     @property
     def steps(self) -> int:
-        """p-values are multiples of 1/steps, where each group is one image."""
+        """p-values are multiples of 1/steps."""
         return len(self) + (not self.own)
 
     def p_values(self, scores: np.ndarray) -> np.ndarray:
         """Ties, and what differs from one by rounding alone, count against the alarm."""
-        lowered = scores - 1e-6 * np.abs(scores)
-        return ((not self.own) + self.above[np.searchsorted(self.scores, lowered, "left")]) / self.steps
+        below = np.searchsorted(self.scores, scores - 1e-6 * np.abs(scores), "left")
+        return np.maximum(self.steps - below, 1) / self.steps
 
     def threshold(self, rate: float) -> float:
         """The score above which an image is flagged."""
-        flagged = ((not self.own) + self.above) / self.steps <= rate
-        return float(self.scores[flagged.argmax() - 1]) if flagged.any() else math.inf
+        alarms = int((np.arange(1, self.steps + 1) / self.steps <= rate).sum())
+        return float(self.scores[self.steps - alarms - 1]) if alarms else math.inf
 
     def achieved(self, rate: float) -> float:
         """The false-alarm rate that asking for `rate` gives, since p-values come in steps."""

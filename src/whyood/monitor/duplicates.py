@@ -43,6 +43,12 @@ def count_groups(store: Store) -> int:
     return len(store.gather("groups").unique())
 
 
+def one_a_group(store: Store) -> np.ndarray:
+    """A row of each group: that with the lowest digest, which is as good as random and the same in any order."""
+    rows = store.gather("digests").argsort(stable=True).numpy()
+    return rows[np.unique(store.gather("groups").numpy()[rows], return_index=True)[1]]
+
+
 def _components(pairs: np.ndarray, count: int) -> np.ndarray:
     if not pairs.size:
         return np.arange(count)

@@ -33,7 +33,6 @@ def of_fit(judge: Judge, normal: Reading, ood: Reading | None) -> dict[str, str]
 
 
 def of_calibration(judge: Judge, rate: float) -> dict[str, str]:
-    calibration = judge.calibration
-    images, groups = len(calibration.scores), len(calibration)
+    images, groups = len(judge.held_out), len(judge.calibration)
     held = counted(images, "image") + (f" in {groups:,} groups" if groups < images else "")
     return {"Calibration": f"{held} that nothing was fitted on", "False-alarm rate": percent(rate)}

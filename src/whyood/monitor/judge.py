@@ -10,6 +10,7 @@ from whyood.detectors.logits import predicted
 from whyood.models.signals import Signals
 from whyood.models.store import Store
 from whyood.monitor.calibration import Calibration
+from whyood.monitor.duplicates import one_a_group
 from whyood.monitor.explanation import Explanation, Finding
 from whyood.monitor.gallery import Gallery
 from whyood.monitor.panel import Panel
@@ -42,8 +43,8 @@ class Judge:
     """Sorted digests of the calibration images."""
 
     def calibrated_on(self, store: Store) -> "Judge":
-        scores = combined(score_columns(self.panel, store), self.fusion)
-        calibration = Calibration.of(scores, store.gather("groups").numpy())
+        columns = score_columns(self.panel, store.subset(one_a_group(store).tolist()))
+        calibration = Calibration.of(combined(columns, self.fusion))
         return replace(self, calibration=calibration, held_out=np.unique(store.gather("digests").numpy()))
 
     def verdicts(self, signals: Signals, rate: float, columns: np.ndarray | None = None) -> Verdicts:
@@ -94,7 +95,7 @@ class Judge:
         return {
             "panel": self.panel.state(),
             "fusion": self.fusion and self.fusion.state(),
-            "calibration": vars(self.calibration),
+            "calibration": self.calibration.scores,
             "gallery": self.gallery.state(),
             "fitted": self.fitted,
             "held_out": self.held_out,

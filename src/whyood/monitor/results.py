@@ -145,7 +145,7 @@ class Results:
             within_one_set=calibration.own,
             expected=achieved * (scored - known),
             most_by_chance=drift.most_by_chance(scored - known, calibration.steps - 1, achieved),
-            drift_p_value=drift.drift_p_value(calibration.leaders, independent, run.false_alarm),
+            drift_p_value=drift.drift_p_value(calibration.scores, independent, run.false_alarm),
             rates=rates,
         )
 

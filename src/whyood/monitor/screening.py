@@ -14,7 +14,7 @@ from whyood.models.store import Store
 from whyood.monitor import facts
 from whyood.monitor.calibration import Calibration, least_needed
 from whyood.monitor.collector import Collector
-from whyood.monitor.duplicates import count_groups
+from whyood.monitor.duplicates import count_groups, one_a_group
 from whyood.monitor.explanation import Explanation
 from whyood.monitor.fitting import LEAST_TO_FIT, grouped, require_images
 from whyood.monitor.gallery import Gallery
@@ -53,7 +53,7 @@ def screen(panel: Panel, images: Reading, ood: Reading | None, rate: float) -> R
             fusion = Fusion.fit(columns) if columns.shape[1] > 1 else None
             scores = combined(columns, fusion)
 
-    calibration, nothing = Calibration.of(scores, store.gather("groups").numpy(), own=True), np.zeros(0)
+    calibration, nothing = Calibration.of(scores[one_a_group(store)], own=True), np.zeros(0)
     galleries = [Gallery.of(fit, panel.seed, pictures=True) for fit in fits]
     judges = [Judge(p, fusion, calibration, g, nothing, nothing) for p, g in zip(panels, galleries, strict=True)]
     about = facts.of_fit(judges[0], images, ood) | {"Method": f"each image scored by one of {FOLDS} fits without it"}
