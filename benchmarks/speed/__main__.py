@@ -1,4 +1,4 @@
-"""Speed, memory and precision: python -m benchmarks.speed [PART...]. With no part, all run, in about 25 minutes.
+"""Speed, memory and precision: python -m benchmarks.speed [PART...]. With no part, all run, in about 35 minutes.
 
 It needs WHYOOD_DATA, `pip install pyod pytorch-ood`, and an otherwise idle machine.
 """
@@ -12,7 +12,9 @@ from benchmarks import data
 PARTS = {
     "default": "peers",
     "resnet": "peers",
+    "fewer": "peers",
     "large": "peers",
+    "large_resnet": "peers",
     "scale_fit": "scale",
     "scale_score": "scale",
     "commands": "commands",

@@ -14,9 +14,9 @@ _CLASSIFIER = [
     "--unseen",
     "--labels",
     "none",
-    *(f"--detector={d}" for d in ("energy", "knn", "mds")),
+    *(f"--detector={d}" for d in ("energy", "knn:k=10", "mds")),
 ]
-_HEADINGS = "Job|Images|whyood|Peer|Ratio|Peer in bfloat16|Ratio|whyood in float32|Ratio to the peer"
+_STOCK, _HALVED = ("auto", "float32"), ("auto", "bfloat16")
 
 
 @cache
@@ -28,32 +28,47 @@ def best_batch(peer, precision):
     return kept.read_text()
 
 
-def compare(job, peer, options, normal, new, *, float32=False):
-    def ours(*more):
-        return process(*WHYOOD, "check", normal, new, *options, *more).seconds
+def compare(job, peer, normal, new, *pairs):
+    """`pairs` are of our precision and the peer's."""
+    options = _CLASSIFIER if peer == "pytorch-ood" else []
 
+    @cache
+    def ours(precision):
+        return process(*WHYOOD, "check", normal, new, *options, "--precision", precision).seconds
+
+    @cache
     def theirs(precision):
-        batch = best_batch(peer, precision)
-        taken = process(*_PEER, peer, precision, batch, normal, new).seconds
-        return taken, [f"{taken:.1f} s (batch {batch})", f"{taken / own:.1f}"]
+        return process(*_PEER, peer, precision, best_batch(peer, precision), normal, new).seconds
 
-    own = ours()
-    (plain, beside_plain), (_, beside_half) = theirs("float32"), theirs("bfloat16")
-    exact = [f"{(taken := ours('--precision=float32')):.1f} s", f"{plain / taken:.1f}"] if float32 else ["", ""]
-    count = sum(len(list(folder.rglob("*.jpg"))) for folder in (normal, new))
-    table(_HEADINGS, [[job, f"{count:,}", f"{own:.1f} s", *beside_plain, *beside_half, *exact]])
+    count, rows = sum(len(list(folder.rglob("*.jpg"))) for folder in (normal, new)), []
+    for own, other in pairs:
+        times = f"{ours(own):.1f} s, {own}", f"{theirs(other):.1f} s, {other}, batch {best_batch(peer, other)}"
+        rows.append([job, f"{count:,}", *times, f"{theirs(other) / ours(own):.1f}"])
+    table("Job|Images|whyood|Peer|Ratio", rows)
 
 
 def default():
-    compare("Default, 224 px", "pyod", [], inputs.photos("train", 200), inputs.photos("test", 600))
+    compare("Default, 224 px", "pyod", inputs.photos("train", 400), inputs.photos("test", 1000), _STOCK)
 
 
 def resnet():
-    folders = inputs.photos("train", 600), inputs.photos("test", 1000)
-    compare("ResNet-50, 224 px", "pytorch-ood", _CLASSIFIER, *folders, float32=True)
+    folders = inputs.photos("train", 1000), inputs.photos("test", 1000)
+    compare("ResNet-50, 224 px", "pytorch-ood", *folders, _STOCK, ("float32", "float32"))
+
+
+def fewer():
+    """Start-up counts for more here. The peers are also given their model in bfloat16."""
+    compare("Default, 224 px", "pyod", inputs.photos("train", 200), inputs.photos("test", 600), _STOCK, _HALVED)
+    compare(
+        "ResNet-50, 224 px", "pytorch-ood", inputs.photos("train", 600), inputs.photos("test", 1000), _STOCK, _HALVED
+    )
 
 
 def large():
     folders = inputs.large_photos("train", 40), inputs.large_photos("test", 80)
-    compare("Default, 12 MP", "pyod", [], *folders)
-    compare("ResNet-50, 12 MP", "pytorch-ood", _CLASSIFIER, *folders)
+    compare("Default, 12 MP", "pyod", *folders, _STOCK, _HALVED)
+
+
+def large_resnet():
+    folders = inputs.large_photos("train", 40), inputs.large_photos("test", 200)
+    compare("ResNet-50, 12 MP", "pytorch-ood", *folders, _STOCK, _HALVED)

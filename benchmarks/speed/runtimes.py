@@ -58,7 +58,7 @@ def runtimes():
     kinds = {"whyood": ours, "torch, autocast": autocast, "torch.compile": compiled}
     if importlib.util.find_spec("openvino"):
         kinds["OpenVINO"] = openvino
-    paths, rows = sorted(inputs.photos("train", 200).rglob("*.jpg"))[:96], []
+    paths, rows = sorted(inputs.photos("train", 200).rglob("*.jpg"))[:64], []
     for model in (None, RESNET):
         for name, kind in kinds.items():
             with tempfile.TemporaryDirectory() as cold, mock.patch.dict("os.environ", TORCHINDUCTOR_CACHE_DIR=cold):

@@ -156,7 +156,8 @@ def _attention(step: Step, rest: _Rest, precision: _Precision) -> Step | None:
     def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         # Centring the keys leaves the softmax as it is, and keeps the scores small, where bfloat16 is finest.
         with torch.autocast("cpu", enabled=False):
-            scores = precision(query * scale) @ precision(key - key.mean(-2, keepdim=True)).mT
+            key = key.contiguous()
+            scores = precision(query.contiguous() * scale) @ precision(key - key.mean(-2, keepdim=True)).mT
             return (precision(precision(scores).softmax(-1)) @ precision(value)).to(precision.kept)
 
     return Step(attend, tuple(parts), results=step.results)
