@@ -1,6 +1,6 @@
 """How the default stands up to foreign images, perturbations and other models, and what it costs.
 
-python -m benchmarks.default_checks [foreign] [perturb] [models] [cost]
+python -m benchmarks.default_checks [foreign] [perturb] [models] [guard] [cost]
 """
 
 import sys
@@ -19,6 +19,8 @@ from whyood.evaluation.consistency import perturb as run_perturbations
 from whyood.images import Source, decode
 from whyood.models.options import ModelOptions
 from whyood.monitor.panel import Panel
+
+_RESNET = "timm/resnet18.a1_in1k"
 
 
 def foreign():
@@ -41,12 +43,16 @@ def perturb():
 
 
 def models():
-    """On a ResNet-18, with labels and a probe, and then as a guard of its own 1,000 classes."""
-    options, tasks = ModelOptions(model="timm/resnet18.a1_in1k"), default_tasks.development()
+    """On a ResNet-18's features."""
+    options, tasks = ModelOptions(model=_RESNET), default_tasks.development()
     panel = Panel(["auto", "auto:local=false", "knn"], options)
     names = ("living room", "rooms", "digits", "drawn defects")
     print_by_task({name: panel_aurocs(panel, read(panel, tasks[name])) for name in names})
 
+
+def guard():
+    """Beside a ResNet-18's own 1,000 classes, with fewer normal images than that."""
+    options = ModelOptions(model=_RESNET)
     known = [replace(sample, label=None) for sample in data.images("imagenet_1k_samples/samples.parquet")]
     panel, results = Panel(["auto:local=false", "knn", "maxlogit", "msp"], options), {}
     for name, file in (("flowers", "flowers/test.parquet"), ("scenes", "scenes128/train.parquet")):
@@ -55,35 +61,29 @@ def models():
     print_by_task(results)
 
 
-def _seconds(work, repeats):
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def cost():
-    """Time in the taps and in `score`, as a share of the model's own."""
+    """On one core: the time in the taps and in `score`, as a share of the model's own."""
+    torch.set_num_threads(1)
     panel, rows = Panel(), []
     network, context = panel.network, Context(network=panel.network)
     for name in ("imagenette-dogs", "digits-open-set", "tile-defects"):
         source = data.task(name)[0]
         store, auto = panel.read(source, fitting=True).store, Auto()
-        row = [name, len(store), _seconds(lambda auto=auto, store=store: auto.fit(store, context), 2)]
+        start = time.process_time()
+        auto.fit(store, context)
+        row = [name, len(store), time.process_time() - start]
         pixels = torch.stack([network.preprocess(decode(sample.data).image) for sample in list(source)[:32]])
-        for count, repeats in ((32, 2), (1, 15)):
+        for count, repeats in ((32, 2), (1, 9)):
             spent = []
             taps = [replace(tap, reduce=_timed(tap.reduce, spent)) for tap in auto.taps]
             shares = []
             for _ in range(repeats):
                 spent.clear()
-                start = time.perf_counter()
+                start = time.process_time()
                 signals = network.run(pixels[:count], Need.FEATURES, taps)
-                ran = time.perf_counter()
+                ran = time.process_time()
                 auto.score(signals)
-                shares.append((time.perf_counter() - ran + sum(spent)) / (ran - start - sum(spent)))
+                shares.append((time.process_time() - ran + sum(spent)) / (ran - start - sum(spent)))
             row.append(f"{sorted(shares)[(repeats - 1) // 2]:.1%}")
         with tempfile.TemporaryDirectory() as folder:
             auto.save(Path(folder, "auto"))
@@ -93,15 +93,15 @@ def cost():
 
 def _timed(reduce, spent):
     def timed(maps):
-        start = time.perf_counter()
+        start = time.process_time()
         reduced = reduce(maps)
-        spent.append(time.perf_counter() - start)
+        spent.append(time.process_time() - start)
         return reduced
 
     return timed
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (foreign, perturb, models, cost)}
+    parts = {part.__name__: part for part in (foreign, perturb, models, guard, cost)}
     for part in sys.argv[1:] or parts:
         parts[part]()

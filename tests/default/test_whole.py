@@ -93,6 +93,15 @@ def test_logits_count_and_are_then_required():
         fitted.score(features=new.features)
 
 
+def test_logits_lead_where_the_images_cover_few_of_many_classes():
+    logits = 5 * torch.eye(200)[:100] + 0.3 * noise(100, 200)
+    fitted = Auto().fit(features=features([0] * 100), logits=logits)
+    far_but_sure, near_but_unsure = fitted.score(
+        features=features([9, 0], seed=1), logits=logits[:2] * torch.tensor([[1], [0.7]])
+    )
+    assert near_but_unsure > far_but_sure
+
+
 @pytest.mark.parametrize("count", [1, 10])
 @pytest.mark.parametrize("classes", [1, 2, 10])
 def test_few_images(count, classes):

@@ -33,7 +33,8 @@ _LEAST_GROUPS = 5
 _FEW_EACH, _MANY_EACH = 4, 30  # voters a class
 # What the distance to the neighbours weighs against the top vote, with many labelled images a class and without.
 _BESIDE_LABELS, _WITHOUT_LABELS = 0.15, 0.7
-_LOGIT = 1.0
+# With too few images of each class to learn it, the bank covers little of what the model knows.
+_LOGIT, _LOGIT_IF_SPARSE = 1.0, 10.0
 
 
 @dataclass
@@ -84,7 +85,8 @@ class Whole(Detector):
 
         self.shares_ = np.array([1.0, _BESIDE_LABELS if well_labelled else _WITHOUT_LABELS])
         if plain.logits is not None:
-            self.shares_ = np.append(self.shares_, _LOGIT)
+            sparse = not self.classes_ and len(predicted(plain.logits).unique()) > len(rows) / _MANY_EACH
+            self.shares_ = np.append(self.shares_, _LOGIT_IF_SPARSE if sparse else _LOGIT)
         columns = self._columns(votes, apart, plain)
         self.scale_ = Fusion.fit(columns, USUAL_SPREAD).state()
         self.split_ = float(np.median(_split(votes)))
