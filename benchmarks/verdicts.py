@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks import data
 from whyood import Monitor
 from whyood.images import Source, decode
+from whyood.monitor.calibration import to_hold_out
 
 RATE = 0.05
 SCENES, FRAMES, NEW, SEEDS = 80, 10, 120, 5
@@ -43,7 +44,16 @@ def bursts(tasks):
         monitors = [Monitor(false_alarm=RATE, seed=seed).fit(frames) for seed in range(SEEDS)]
         rates.append(np.mean([monitor.score(new).rejected.mean() for monitor in monitors]))
         print(f"{name:<22}{rates[-1]:6.1%} false alarms; {monitors[0].facts_['Normal images']}", flush=True)
-    print(f"{'pooled':<22}{np.mean(rates):6.1%}, for {RATE:.0%} asked")
+    low, high = interval(len(rates))
+    print(f"{'pooled':<22}{np.mean(rates):6.1%}, for {RATE:.0%} asked (95% interval {low:.1%} to {high:.1%})")
+
+
+def interval(tasks):
+    """Where the pooled rate of an exact monitor would fall, by simulating these sizes."""
+    random, held = np.random.default_rng(0), to_hold_out(SCENES, RATE)
+    scenes = np.repeat(random.random((2000, tasks, 1, SCENES)), SEEDS, 2)
+    thresholds = np.sort(random.permuted(scenes, axis=3)[..., :held])[..., [-round(RATE * (held + 1))]]
+    return np.quantile((random.random((2000, tasks, 1, NEW)) > thresholds).mean((1, 2, 3)), [0.025, 0.975])
 
 
 def uncleaned(tasks):
