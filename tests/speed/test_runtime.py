@@ -57,7 +57,7 @@ def error(network, images):
 
 def steps(network):
     network.run(network.synthetic)
-    return [step.name for tape in network._tapes.values() for step in tape.steps]
+    return [step.name for step in network._tape(1, frozenset()).steps]
 
 
 class Around(nn.Module):
@@ -125,7 +125,7 @@ UNRECORDABLE = {
 def test_a_fused_tape_gives_the_models_outputs(name):
     network = wrapped(Around(RECORDABLE[name]))
     assert error(network, pixels(19)) < 1e-5
-    assert len(network._tapes) == 2 and all(network._tapes.values()) and not network._copies
+    assert {size for size, *_ in network._tapes} == {1, 16} and all(network._tapes.values()) and not network._copies
     assert ("convolve_and_add" in steps(network)) == (name == "block")
 
 
@@ -250,6 +250,11 @@ def test_our_dinov2_is_that_of_transformers():
         network = wrapped(ours, 56, dtype=torch.bfloat16, headless=True)
         assert steps(network).count("attend") == 12 and "interpolate" not in steps(network)
         assert 1e-3 < error(network, network.synthetic) < 0.06
+        # Unless the map is wanted, the last block works on the class token alone.
+        assert "narrow" in steps(network)
+        whole = network.run(network.synthetic, Need.MAPS)
+        assert whole.maps.shape == (2, 384, 4, 4)
+        assert relative_error(network.run(network.synthetic).features, whole.features) < 5e-3
 
 
 def test_weights_are_laid_out_once_for_each_number_of_threads(two_cores):

@@ -49,7 +49,15 @@ class _Precision:
 
     def __call__(self, tensor: Tensor) -> Tensor:
         """As a kernel takes it."""
-        return tensor.to(self.kept).to(self.computed)
+        return _cast(_cast(tensor, self.kept), self.computed)
+
+    def result(self, tensor: Tensor) -> Tensor:
+        return _cast(tensor, self.kept)
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """Even an idle `to` hands the interpreter to another thread, and then waits for it."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
 class _Rest:
@@ -101,7 +109,7 @@ def _convolution(step: Step, rest: _Rest, precision: _Precision) -> Step | None:
 
     def convolve_and_add(inputs: Tensor, shortcut: Tensor) -> Tensor:
         tensors = laid_out(inputs), laid_out(shortcut), packed()
-        return _ONEDNN._convolution_pointwise.binary(*tensors, *layer, *_ADD_AND_RELU).to(precision.kept)
+        return precision.result(_ONEDNN._convolution_pointwise.binary(*tensors, *layer, *_ADD_AND_RELU))
 
     if (shortcut := _shortcut(step, rest)) is not None:
         rest.steps.popleft()
@@ -136,7 +144,7 @@ def _linear(step: Step, rest: _Rest, precision: _Precision) -> Step | None:
 
     def multiply(inputs: Tensor) -> Tensor:
         inputs = precision(inputs).contiguous()
-        return _ONEDNN._linear_pointwise.default(inputs, packed(), bias, *activation).to(precision.kept)
+        return precision.result(_ONEDNN._linear_pointwise.default(inputs, packed(), bias, *activation))
 
     return Step(multiply, (source,), results=step.results)
 
@@ -158,7 +166,7 @@ def _attention(step: Step, rest: _Rest, precision: _Precision) -> Step | None:
         with torch.autocast("cpu", enabled=False):
             key = key.contiguous()
             scores = precision(query.contiguous() * scale) @ precision(key - key.mean(-2, keepdim=True)).mT
-            return (precision(precision(scores).softmax(-1)) @ precision(value)).to(precision.kept)
+            return precision.result((precision(precision(scores).softmax(-1)) @ precision(value)))
 
     return Step(attend, tuple(parts), results=step.results)
 

@@ -16,6 +16,7 @@ from whyood.models.head import Head
 from whyood.models.lanes import lane_count, side_by_side, uploaded
 from whyood.models.layers import Site, as_map, find_layers, first_tensor, watching
 from whyood.models.preprocess import Preprocess
+from whyood.models.pruning import pruned
 from whyood.models.runtime import is_native, name_of, synthetic_images
 from whyood.models.signals import Need, Signals, Tap
 from whyood.models.speedup import Hooked, Runner, faster_copy
@@ -179,7 +180,8 @@ class Network:
             with torch.no_grad():
                 return self._forward(job[0], self.dtype, self.inputs(job[1]), want_map, taps)
 
-        sites = self._usual.union(*map(self.sites, taps)) - {_PIXELS}
+        mapped = [self.layers.map] if want_map and self.layers.map else []
+        sites = frozenset(mapped).union(*map(self.sites, taps)) - {_PIXELS}
         whole = len(pixels) - len(pixels) % self._lane_size
         chunks = [*pixels[:whole].split(self._lane_size), *pixels[whole:].split(1)]
         jobs = [(self._tape(len(chunk), sites), chunk) for chunk in chunks if len(chunk)]
@@ -189,16 +191,20 @@ class Network:
         return [forward((runner, chunk)) for chunk in uploaded(pixels.split(self.batch_size), self.device)]
 
     def _tape(self, size: int, sites: frozenset[Site]) -> Tape | None:
-        """For `size` images at once. It is recorded on one synthetic image and checked on the other."""
+        """For `size` images. One recording, on one synthetic image, serves all the usual sites; the other checks it."""
         key = (size, sites, self.dtype)
         if key not in self._tapes:
+            full = None if sites >= self._usual else self._tape(size, sites | self._usual)
 
             def make() -> Tape:
+                if full:
+                    return pruned(full, sites)
                 tape = record(self.module, self.inputs(self.synthetic[[0] * size]), sites, self.layers.head)
                 return kernels.fused(tape, self.dtype)
 
             rows = [(row + 1) % 2 for row in range(size)]
-            self._tapes[key] = self._checked(make, self.dtype, rows) if kernels.available(self.device) else None
+            possible = full or (sites >= self._usual and kernels.available(self.device))
+            self._tapes[key] = (self._checked(make, self.dtype, rows) or full) if possible else None
         return self._tapes[key]
 
     def _copy(self, dtype: torch.dtype) -> Hooked | None:

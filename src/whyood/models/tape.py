@@ -52,6 +52,11 @@ class Step:
     def reads(self) -> list[Value]:
         return [leaf for leaf in _leaves((self.args, self.kwargs)) if isinstance(leaf, Value)]
 
+    @cached_property
+    def flat(self) -> bool:
+        """Whether all that it reads are plain positional arguments, which are quicker to fill in."""
+        return len(self.reads) == sum(type(arg) is Value for arg in self.args)
+
 
 class Tape:
     """Called as the model would be, on inputs of the recorded shape, from any number of threads at once."""
@@ -71,7 +76,8 @@ class Tape:
 
         for step, spent in self._spent.items():
             if type(step.function) is not Site:
-                result = step.function(*_mapped(step.args, fill), **_mapped(step.kwargs, fill))
+                args = map(fill, step.args) if step.flat else _mapped(step.args, fill)
+                result = step.function(*args, **step.kwargs if step.flat else _mapped(step.kwargs, fill))
                 known.update(zip(step.results, _tensors(result), strict=True))
             elif step.function in readers:
                 readers[step.function](known[step.args[0]])
