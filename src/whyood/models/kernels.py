@@ -166,7 +166,7 @@ def _attention(step: Step, rest: _Rest, precision: _Precision) -> Step | None:
         with torch.autocast("cpu", enabled=False):
             key = key.contiguous()
             scores = precision(query.contiguous() * scale) @ precision(key - key.mean(-2, keepdim=True)).mT
-            return precision.result((precision(precision(scores).softmax(-1)) @ precision(value)))
+            return precision.result(precision(precision(scores).softmax(-1)) @ precision(value))
 
     return Step(attend, tuple(parts), results=step.results)
 
