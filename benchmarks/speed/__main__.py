@@ -21,7 +21,6 @@ PARTS = {
     "calls": "commands",
     "overhead": "overhead",
     "precision": "precision",
-    "moved": "precision",
     "int8": "int8",
     "runtimes": "runtimes",
 }

@@ -16,7 +16,7 @@ _CACHE = inputs.ROOT / "cache"
 
 def _sets(size):
     """Normal images to fit on, more of them, and unusual ones."""
-    normal, new, odd = {"small": (60, 20, 10), "large": (600, 320, 200)}[size]
+    normal, new, odd = {"small": (60, 20, 10), "large": (400, 320, 100)}[size]
     return inputs.photos("train", normal), inputs.photos("test", new), inputs.photos("test", odd, "imagewoof")
 
 
@@ -41,8 +41,7 @@ def _command_lines(size, out):
 
 def commands():
     rows = {}
-    if not _CACHE.exists():
-        process(*WHYOOD, "check", *_sets("large"), cache=_CACHE)
+    process(*WHYOOD, "check", *_sets("large"), cache=_CACHE)
     for size in ("small", "large"):
         with tempfile.TemporaryDirectory() as out:
             for name, line in _command_lines(size, Path(out)).items():

@@ -70,5 +70,5 @@ def large():
 
 
 def large_resnet():
-    folders = inputs.large_photos("train", 40), inputs.large_photos("test", 160)
+    folders = inputs.large_photos("train", 40), inputs.large_photos("test", 80)
     compare("ResNet-50, 12 MP", "pytorch-ood", *folders, _STOCK, _HALVED)

@@ -1,21 +1,15 @@
 """What bfloat16 does to the default's AUROC and verdicts, on evenly spaced samples of the suite's tasks."""
 
 import logging
-import os
 import tempfile
-from contextlib import ExitStack
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
 from benchmarks import data
-from benchmarks.speed import inputs
 from benchmarks.speed.measuring import table
-from benchmarks.speed.peer_jobs import RESNET
 from whyood import Monitor
 from whyood.images import Source
-from whyood.models import kernels
 
 TRAIN, TEST = 500, 300
 
@@ -63,23 +57,3 @@ def agreement(verdicts, alarms):
         f"{(moved == half).mean():.1%}",
         "{:.1%}, {:.1%}".format(*alarms.mean(1)[1:]),
     )
-
-
-def moved():
-    """False alarms of ResNet-50 monitors fitted in bfloat16, on a processor without it and when forced to float32."""
-    logging.getLogger("whyood").setLevel(logging.ERROR)
-    train, normal = inputs.photos("train", 600), inputs.photos("test", 320)
-    rows = {name: [] for name in ("auto:local=false", "knn", "mds", "vim", "energy")}
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, WHYOOD_CACHE=folder):
-        for name in rows:
-            Monitor(RESNET, name, precision="bfloat16").fit(train, labels="none", unseen=True).save(Path(folder, name))
-        for case in ("as fitted", "rounded", "float32"):
-            with ExitStack() as patches:
-                patches.enter_context(mock.patch.dict(os.environ, WHYOOD_CACHE=str(Path(folder, case))))
-                if case == "rounded":
-                    patches.enter_context(mock.patch.object(kernels, "is_native", return_value=False))
-                for name, found in rows.items():
-                    monitor = Monitor.load(Path(folder, name), precision="float32" if case == "float32" else "auto")
-                    found.append(np.array(monitor.score(normal).to_pandas().is_ood, bool))
-    cells = [[name, *(f"{v.sum()} ({(v != found[0]).sum()} changed)" for v in found)] for name, found in rows.items()]
-    table("Detector|False alarms in 320, as fitted|Without bfloat16 hardware|With --precision float32", cells)

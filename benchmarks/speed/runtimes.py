@@ -55,12 +55,13 @@ def openvino(network):
 
 
 def runtimes():
-    kinds = {"whyood": ours, "torch, autocast": autocast, "torch.compile": compiled}
+    kinds = {"whyood": ours, "torch, autocast": autocast}
     if importlib.util.find_spec("openvino"):
         kinds["OpenVINO"] = openvino
+    kinds["torch.compile"] = compiled
     paths, rows = sorted(inputs.photos("train", 200).rglob("*.jpg"))[:64], []
-    for model in (None, RESNET):
-        for name, kind in kinds.items():
+    for name, kind in kinds.items():
+        for model in (None,) if kind is compiled else (None, RESNET):
             with tempfile.TemporaryDirectory() as cold, mock.patch.dict("os.environ", TORCHINDUCTOR_CACHE_DIR=cold):
                 backbone = open_backbone(model, precision="bfloat16", device="cpu")
                 pixels = torch.stack([backbone.network.preprocess(decode(path).image) for path in paths])
