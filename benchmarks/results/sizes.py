@@ -43,7 +43,7 @@ SIZES = {
             "C-50": Recipe(10, 16),
             "T-20": Recipe(20, 16),
         },
-        seeds={"M-6": 5, "C-6": 2, "C-50": 2, "T-20": 2},
+        seeds={"M-6": 5, "C-6": 5, "C-50": 5, "T-20": 5},
         small_tests=(1000, 400),
         photo_model="timm/resnet18.a1_in1k",
         photo_train=60,
