@@ -35,7 +35,7 @@ def pruned(tape: Tape, sites: frozenset[Site]) -> Tape:
 
 def _cuts(step: Step, axis: int | None) -> dict[Value, int]:
     """The inputs of which one row will do, if only the first along `axis` of the result is used."""
-    first, *rest = step.args or [None]
+    first, rest = next(iter(step.args), None), list(step.args[1:])
     if not isinstance(first, Value) or step.name == "":
         return {}
     if step.name == "__getitem__":
