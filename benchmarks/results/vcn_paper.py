@@ -65,8 +65,7 @@ def zero_shot(measured):
 
 The same two pairs, with a one-class SVM and with the Mahalanobis distance. For the latter the paper gives an AUROC of
 {papers.MAHALANOBIS} on the far pair, and doesn't name the embedder. Most churches show no
-COCO object, so their graphs are all alike and lie on the SVM's own boundary. Its hard decisions then turn on rounding,
-and its AUROC is the figure to trust.
+COCO object, so their graphs are all alike and lie on the SVM's own boundary, which counts as normal.
 
 {table(["Embedder", *(f"{kind}, {group}" for kind, group in product(kinds, GROUPS))], rows)}"""
 

@@ -64,3 +64,10 @@ def test_prototypes_keep_only_distinct_kinds_apart_and_measure_each_by_its_sprea
     # Variances of 30 and 270, each a quarter of the way to the pooled 150.
     assert sorted(scorer.spreads_) == pytest.approx([60, 240], rel=0.05)
     assert scorer.score(np.full((1, 30), 2.0)) == pytest.approx(120 / 60, rel=0.06)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_equal_rows_on_the_svms_boundary_are_normal(seed):
+    rows = blobs(100, 2, seed)[0]
+    rows[:80] = rows[0]
+    assert SCORERS["ocsvm"]().fit(rows).decide(np.stack([rows[0], rows[0] + 9])).tolist() == [False, True]

@@ -120,7 +120,8 @@ class OneClass(Scorer):
         return np.log(self.offset_) - logsumexp(kernels + np.log(self.weights_), axis=1)
 
     def _cut(self, rows: np.ndarray) -> float:
-        return 0.0
+        """Equal rows can lie on the boundary itself, within the solver's tolerance and rounding. They are normal."""
+        return 1e-3 / self.offset_ + 1e-4
 
 
 class Classifier(Scorer):
