@@ -46,7 +46,7 @@ def commands():
         with tempfile.TemporaryDirectory() as out:
             for name, line in _command_lines(size, Path(out)).items():
                 cost = process(*WHYOOD, *line, cache=_CACHE if size == "large" else None)
-                rows.setdefault(name, []).append(f"{cost.seconds:.1f} s, {cost.megabytes:.0f} MB")
+                rows.setdefault(name, []).append(f"{cost.seconds:.1f} s")
     for line in ("--help", "cache", "list detectors"):
         rows[line] = [f"{seconds(lambda line=line: process(*WHYOOD, *line.split(), cache=_CACHE), 3):.2f} s", ""]
     with tempfile.TemporaryDirectory() as out:

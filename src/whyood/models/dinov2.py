@@ -59,7 +59,7 @@ class _Embeddings(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         patches = self.patch_embeddings.projection(inputs)
         grid = self.position_embeddings[:, 1:].unflatten(1, (self.side, self.side)).permute(0, 3, 1, 2)
-        tokens = (patches + interpolate(grid, patches.shape[2:], mode="bicubic")).flatten(2).mT
+        tokens = (patches + interpolate(grid, patches.shape[2:], mode="bicubic")).flatten(2).transpose(1, 2)
         first = self.cls_token + self.position_embeddings[:, :1]
         return torch.cat([first.expand(len(inputs), -1, -1), tokens], 1)
 
