@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -126,7 +127,7 @@ def test_list(whyood):
         ("check {normal} {normal} -o scores.xlsx", 2, "end its name in"),
         ("score {damaged} {normal} -o {out}", 1, "is damaged"),
         ("score {saved} {normal} -o {out}", 1, "pass it again"),
-        ("score {saved} {normal} --report {saved}", 2, "already an input"),
+        ("score {saved} {out} -o {out}", 2, "already an input"),
         ("explain {saved} {normal} --model tests.toys:Net", 2, "takes one image"),
         ("explain {saved} -o why.gif", 2, "end its name in"),
         ("recalibrate {saved}", 2, "give fresh normal images"),
@@ -143,3 +144,9 @@ def test_a_failure_is_one_line_and_harms_no_file(whyood, command, status, messag
     assert (ran.status, ran.out, ran.err.count("\n")) == (status, "", 1)
     assert message in ran.err
     assert {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()} == before
+
+
+def test_text_that_the_console_cant_encode_is_spelled_out(tmp_path):
+    environment = os.environ | {"PYTHONIOENCODING": "ascii", "WHYOOD_CACHE": str(tmp_path / "émeu")}
+    ran = subprocess.run([sys.executable, "-m", "whyood", "cache"], env=environment, capture_output=True, check=True)
+    assert rb"\xe9meu" in ran.stdout

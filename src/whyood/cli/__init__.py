@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import signal
 import sys
 from typing import Annotated
@@ -54,6 +55,8 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that partial files are removed
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names and formulas needn't fit the console's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="whyood")
     except WhyoodError as error:

@@ -24,9 +24,9 @@ from whyood.monitor.reading import Reading
 from whyood.monitor.results import Results, Run
 
 FOLDS = 5
-# Foreign images of one kind vouch for each other. So the first round fits without the images most cut off from
-# the bulk of the set, and the second without the oddest of the first.
-_TRIMMED = (0.1, 0.1)
+# Foreign images of one kind vouch for each other. So each round fits without the images that are most cut off
+# from the bulk of the set, or were oddest in the round before.
+_ROUNDS, _TRIMMED = 3, 0.15
 _AT_ONCE = 64
 
 
@@ -40,10 +40,11 @@ def screen(panel: Panel, images: Reading, ood: Reading | None, rate: float) -> R
     store = images.store
     require_images(images.name, len(store), count_groups(store), least_to_screen(rate), rate)
     folds = _folds(store, panel.seed)
-    scores = np.zeros(len(store)) if store.signals.features is None else isolation(store, panel.seed)
-    with progress.task("Fitting", FOLDS * len(_TRIMMED)) as advance:
-        for share in _TRIMMED:
-            usable = torch.from_numpy(np.flatnonzero(scores <= np.quantile(scores, 1 - share)))
+    scores = cut_off = np.zeros(len(store)) if store.signals.features is None else isolation(store, panel.seed)
+    with progress.task("Fitting", FOLDS * _ROUNDS) as advance:
+        for _ in range(_ROUNDS):
+            suspect = np.maximum(*(np.searchsorted(np.sort(values), values) for values in (scores, cut_off)))
+            usable = torch.from_numpy(np.flatnonzero(suspect <= np.quantile(suspect, 1 - _TRIMMED)))
             fits = [images.using(store.subset(usable[~torch.isin(usable, rows)])) for rows in folds]
             panels = []
             for fit in fits:
