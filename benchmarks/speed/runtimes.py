@@ -20,7 +20,7 @@ def ours(network):
 
 
 def autocast(network, model=None):
-    model = model or network.module.to(memory_format=torch.channels_last)
+    model = network.module.to(memory_format=torch.channels_last) if model is None else model
 
     def run(pixels):
         with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
