@@ -13,7 +13,7 @@ from whyood.report.page import COLOURS, plot, render
 _MOST_EXPLAINED = 24
 _MOST_LISTED = 500
 _MOST_RATES = 30
-_BINS = 50
+_BINS = 15, 50
 
 
 def page(results: Results, most: int | None = None) -> str:
@@ -43,8 +43,9 @@ def _distribution(results: Results) -> Markup:
         threshold = scores[flagged].min() if flagged.any() else np.inf
     low, high = min(scores.min(), normal[0]), max(scores.max(), normal[-1])
     limit = min(high, low + 4 * ((normal[-1] - low) or high - low))
-    step = (limit - low) / _BINS or 1.0
-    anchor = threshold if np.isfinite(threshold) else low  # on an edge, so that no bar is part flagged
+    step = (limit - low) / np.clip(3 * np.sqrt(len(scores)), *_BINS) or 1.0
+    # An edge lies just past the highest score that passes, so that no bar is part flagged.
+    anchor = threshold + 1e-4 * step * (-1 if run.false_discovery else 1) if np.isfinite(threshold) else low
     edges = anchor + step * np.arange(np.floor((low - anchor) / step) - 1, np.ceil((limit - anchor) / step) + 2)
 
     def shares(values: np.ndarray, total: int) -> np.ndarray:
