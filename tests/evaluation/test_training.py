@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -69,3 +74,13 @@ def test_a_step_is_done_again_when_its_inputs_change_or_it_is_damaged(tmp_path):
     for step in (tmp_path / "steps").iterdir():
         step.write_bytes(step.read_bytes()[:-1])
     assert [run("knn"), run("knn")] == [5, 5]
+
+
+def test_training_survives_a_processor_without_avx512():
+    code = (
+        "from tests.evaluation.test_training import *;"
+        "print(train_classifier(IMAGES, 'cifar10', Recipe(25, 4), precision='float32').classes)"
+    )
+    environment, root = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}, Path(__file__).parents[2]
+    ran = subprocess.run([sys.executable, "-c", code], env=environment, cwd=root, capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout) == (0, "['1', '2', '10']\n")

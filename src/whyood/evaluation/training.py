@@ -104,7 +104,10 @@ class _Trainer:
         self.dtype = pick_dtype(precision, self.device)
         if self.dtype == torch.float16:  # its gradients would underflow without loss scaling
             self.dtype = torch.float32
-        self.model = model.to(self.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        # On AVX2, oneDNN's float32 backward pass crashes on narrow networks whose channels come last.
+        plain = self.device.type == "cpu" and self.dtype == torch.float32
+        self.layout = torch.contiguous_format if plain else torch.channels_last
+        self.model = model.to(self.device, memory_format=self.layout).train()  # type: ignore[call-overload]
         self.optimiser = torch.optim.SGD(model.parameters(), design.rate, 0.9, weight_decay=5e-4, nesterov=True)
         for parameter, buffer in zip(model.parameters(), momentum or (), strict=False):
             self.optimiser.state[parameter]["momentum_buffer"] = torch.empty_like(parameter).copy_(buffer)
@@ -121,7 +124,7 @@ class _Trainer:
             )
             with torch.enable_grad():
                 with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-                    logits = self.model(inputs.contiguous(memory_format=torch.channels_last))
+                    logits = self.model(inputs.contiguous(memory_format=self.layout))
                 self.optimiser.zero_grad()
                 nn.functional.cross_entropy(logits.float(), labels[rows].to(self.device)).backward()
             nn.utils.clip_grad_norm_(self.model.parameters(), 5.0)
