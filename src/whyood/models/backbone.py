@@ -14,7 +14,7 @@ import torch
 from whyood.errors import UsageError, WhyoodError
 from whyood.models import custom
 from whyood.models.checkpoint import Weights, load_strictly, read_weights, resize_ends, without_prefix
-from whyood.models.hub import WEIGHT_FILES, fetch
+from whyood.models.hub import fetch, model_files
 from whyood.models.loaded import Loaded
 from whyood.models.network import Network, relative_error
 from whyood.models.options import ModelOptions
@@ -160,8 +160,7 @@ def _load(model: Any, weights: Weights | None) -> tuple[Loaded, Origin]:
         if revision:
             origin = Origin("hub", name, revision)
         else:
-            paths = [path for pattern in ("*config.json", *WEIGHT_FILES) for path in sorted(folder.glob(pattern))]
-            origin = Origin("folder", folder.resolve().name, files={path.name: path.read_bytes() for path in paths})
+            origin = Origin("folder", folder.resolve().name, files=model_files(folder))
         if weights is None:
             return loaded, origin
     return loaded, replace(origin, weights={key: value.cpu() for key, value in loaded.module.state_dict().items()})

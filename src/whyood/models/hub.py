@@ -26,6 +26,12 @@ def fetch(model: str, revision: str | None = None) -> tuple[Path, str | None]:
     return folder, revision
 
 
+def model_files(folder: Path) -> dict[str, bytes]:
+    """The configuration and weights of a local model, by file name, for a monitor to carry."""
+    patterns = ("*config.json", *WEIGHT_FILES)
+    return {path.name: path.read_bytes() for pattern in patterns for path in sorted(folder.glob(pattern))}
+
+
 def _whole(folder: Path) -> bool:
     shards = sorted(folder.glob("model-*-of-*.safetensors"))
     sharded = bool(shards) and shards[0].stem.endswith(f"-of-{len(shards):05d}")

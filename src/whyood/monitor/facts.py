@@ -1,6 +1,7 @@
 """What a monitor was fitted on and with, in words, for its summary and its reports."""
 
 from whyood.errors import some
+from whyood.models.runtime import name_of
 from whyood.monitor.duplicates import count_groups
 from whyood.monitor.judge import Judge
 from whyood.monitor.reading import Reading
@@ -15,7 +16,7 @@ def of_fit(judge: Judge, normal: Reading, ood: Reading | None) -> dict[str, str]
         facts["Skipped"] = f"{counted(len(normal.skipped), 'file')}, as not images"
     if panel.backbone:
         network = panel.backbone.network
-        precision = str(network.dtype).removeprefix("torch.")
+        precision = name_of(network.dtype)
         facts |= {"Model": f"{panel.backbone.origin.name}, in {precision}", "Input": str(network.preprocess)}
     if panel.finder:
         facts["Concepts"] = some(panel.finder.vocabulary)

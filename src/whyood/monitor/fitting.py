@@ -86,7 +86,7 @@ def _apart(calibration: Reading, normal: Reading, rate: float) -> Store:
     sides = (normal.store.signals, calibration.store.signals)
     named = {sample.group for sample in normal.samples} - {None}
     both = Store.collect(
-        Signals(features=part.features, sketches=part.sketches, digests=part.digests)
+        part
         for signals in sides
         for part in Store(Signals(signals.features, sketches=signals.sketches, digests=signals.digests)).batches()
     )

@@ -154,7 +154,7 @@ class Results:
         bursts = [burst for burst in self._highlights.bursts() if self[burst[0].row]["is_ood"]]
         for first, *others in bursts[:most]:
             row = self[first.row]
-            scores = {name[6:]: value for name, value in row.items() if name.startswith("score_")}
+            scores = detector_scores(row)
             verdict = {name: row[name] for name in ("path", "score", "p_value", "is_ood", "predicted_class", "reason")}
             try:
                 explanation = replace(first.explain(), **verdict, scores=scores)
@@ -176,3 +176,8 @@ class Results:
             raise UsageError(f"{self.run.source} doesn't hold its images as files: give them again, as images=")
         paths = [Path(os.fsdecode(file)) for file in files]
         return copy_ranked([Sample(str(path), path) for path in paths], range(len(paths)), folder)
+
+
+def detector_scores(row: dict[str, Any]) -> dict[str, Any]:
+    """A row's `score_<detector>` columns, by detector."""
+    return {name.removeprefix("score_"): value for name, value in row.items() if name.startswith("score_")}

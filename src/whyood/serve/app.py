@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field
 from whyood.errors import ImageError, UsageError, WhyoodError
 from whyood.images import Sample, Source
 from whyood.monitor import Monitor
+from whyood.monitor.results import detector_scores
 from whyood.report import explanations
 from whyood.report.page import render
 from whyood.serve import uploads
@@ -132,7 +133,7 @@ def create_app(monitor: Monitor, *, token: str | None = None, limits: Limits | N
 
 
 def _verdict(row: Row) -> dict[str, Any]:
-    scores = {name.removeprefix("score_"): value for name, value in row.items() if name.startswith("score_")}
+    scores = detector_scores(row)
     return {name: value for name, value in row.items() if not name.startswith("score_")} | {"scores": scores}
 
 

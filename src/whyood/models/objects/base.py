@@ -13,7 +13,7 @@ from torch import Tensor
 
 from whyood.models.detections import Detections
 from whyood.models.objects.selection import suppress
-from whyood.models.runtime import synthetic_images
+from whyood.models.runtime import name_of, synthetic_images
 
 # Raise this when the same model would give other detections, so that cached ones are not reused.
 _VERSION = 2
@@ -116,7 +116,7 @@ class ModelFinder:
                 "vocabulary": self.vocabulary,
                 "side": self.side,
                 "threshold": self.threshold,
-                "precision": str(self.dtype).removeprefix("torch."),
+                "precision": name_of(self.dtype),
                 "fingerprint": self.fingerprint(),
                 **self._learned(),
             }

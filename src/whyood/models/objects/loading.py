@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from whyood.errors import UsageError, WhyoodError, first_line, some
-from whyood.models.hub import WEIGHT_FILES, fetch
+from whyood.models.hub import fetch, model_files
 from whyood.models.objects.base import ModelFinder, Origin
 from whyood.models.objects.detr import DetrFinder
 from whyood.models.objects.owl import OwlFinder
@@ -78,7 +78,8 @@ def _build(
     dtype = pick_dtype(precision, device)
     try:
         model, processor = _load(folder)
-        origin = Origin(name, revision, weights_digest(model), folder, None if revision else _files(folder))
+        # The names are saved encoded, so the tokenizer is not.
+        origin = Origin(name, revision, weights_digest(model), folder, None if revision else model_files(folder))
         if model.config.model_type in _OWLS:
             return OwlFinder(model, processor, origin, device, dtype, names or coco().names, **settings)
     except WhyoodError:
@@ -86,12 +87,6 @@ def _build(
     except Exception as error:  # transformers has no common error for files that it can't use
         raise WhyoodError(f"can't load {name} as an object detector: {first_line(error)}") from error
     return DetrFinder(model, processor, origin, device, dtype, names, **settings)
-
-
-def _files(folder: Path) -> dict[str, bytes]:
-    """All that is needed to load the model again. The names are saved encoded, so the tokenizer is not."""
-    patterns = ("*config.json", *WEIGHT_FILES)
-    return {path.name: path.read_bytes() for pattern in patterns for path in sorted(folder.glob(pattern))}
 
 
 def _load(folder: Path) -> tuple[Any, Any]:
