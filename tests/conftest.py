@@ -3,8 +3,8 @@ from collections import namedtuple
 import pytest
 from hypothesis import settings
 
-from benchmarks import data
 from tests import toys
+from tests.support import data
 
 Ran = namedtuple("Ran", "status out err")
 
@@ -62,3 +62,11 @@ def whyood(monkeypatch, capsys):
         return Ran(ended.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def saved(toy_monitor, tmp_path_factory):
+    """The arguments that name the toy monitor."""
+    file = tmp_path_factory.mktemp("saved") / "toy.whyood"
+    toy_monitor.save(file)
+    return file, "--model", "tests.toys:Net"

@@ -8,9 +8,12 @@ from pathlib import Path
 import whyood
 
 ROOT = Path(whyood.__file__).parent
-LAYERS = ["images", "models", "graphs", "detectors", "monitor", "evaluation", "report", "cluster", "serve", "cli"]
+LAYERS = [
+    *("io", "cluster", "signals", "images", "models", "extraction", "graphs", "detectors", "ensemble", "results"),
+    *("monitor", "evaluation", "report", "serve", "cli"),
+]
 # Results and explanations draw themselves, by an import inside the method.
-LAZY = {("monitor", "report"), ("evaluation", "report")}
+LAZY = {("results", "report"), ("evaluation", "report")}
 
 
 def imported(source):
@@ -29,8 +32,8 @@ def imported(source):
 
 
 def faults(layer, source):
-    """A module at the top, whose layer is None, imports no layer."""
-    allowed = LAYERS[: LAYERS.index(layer) + 1] if layer else []
+    """A module at the top, whose layer is None, imports no layer but `io`."""
+    allowed = LAYERS[: LAYERS.index(layer) + 1] if layer else ["io"]
     if layer == "graphs":
         allowed = ["graphs"]
     return [
@@ -42,9 +45,9 @@ def faults(layer, source):
 
 def test_the_check_finds_an_upward_import():
     assert faults("models", "from whyood.monitor import Monitor") == ["monitor"]
-    assert faults("images", "def f():\n    import whyood.report.page") == ["report"]
+    assert faults("images", "def f():\n    import whyood.report.html") == ["report"]
     assert faults("monitor", "from whyood import report") == ["report"]
-    assert faults("monitor", "def f():\n    from whyood.report import page") == []
+    assert faults("results", "def f():\n    from whyood.report import page") == []
 
 
 def test_every_package_is_a_layer():

@@ -6,7 +6,7 @@ It needs WHYOOD_DATA, `pip install pyod pytorch-ood`, and an otherwise idle mach
 import sys
 from importlib import import_module
 
-from benchmarks import data
+from tests.support import data
 
 # Each part is a function of that name. A module is imported only for its own parts, to keep this process small.
 PARTS = {

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from benchmarks.speed import inputs
-from benchmarks.speed.measuring import WHYOOD, process, seconds, table
+from benchmarks.common import inputs
+from benchmarks.common.timing import WHYOOD, process, seconds, table
 
 _CACHE = inputs.ROOT / "cache"
 

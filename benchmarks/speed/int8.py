@@ -5,13 +5,13 @@ Weights have a scale for each output, and activations one for each token, or for
 
 import torch
 
-from benchmarks import data
-from benchmarks.speed.measuring import table
+from benchmarks.common.timing import table
 from benchmarks.speed.peer_jobs import RESNET
+from tests.support import data
 from whyood.images import decode
 from whyood.models import network
 from whyood.models.backbone import open_backbone
-from whyood.models.speedup import Hooked
+from whyood.models.runtime.eager import Hooked
 
 
 def int8():

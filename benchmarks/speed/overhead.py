@@ -6,8 +6,8 @@ from unittest import mock
 
 import torch
 
-from benchmarks.speed import inputs
-from benchmarks.speed.measuring import seconds, table
+from benchmarks.common import inputs
+from benchmarks.common.timing import seconds, table
 from benchmarks.speed.peer_jobs import RESNET
 from whyood import Monitor
 from whyood.images import decode

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from PIL import Image
 
-from benchmarks.speed.measuring import seconds
+from benchmarks.common.timing import seconds
 
 RESNET = "timm/resnet50.a1_in1k"
 _BATCHES = (1, 2, 4, 8, 16, 32)

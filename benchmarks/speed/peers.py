@@ -3,8 +3,8 @@
 import sys
 from functools import cache
 
-from benchmarks.speed import inputs
-from benchmarks.speed.measuring import WHYOOD, process, table
+from benchmarks.common import inputs
+from benchmarks.common.timing import WHYOOD, process, table
 from benchmarks.speed.peer_jobs import RESNET
 
 _PEER = [sys.executable, "-m", "benchmarks.speed.peer_jobs"]

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import data
-from benchmarks.speed.measuring import table
+from benchmarks.common.timing import table
+from tests.support import data
 from whyood import Monitor
 from whyood.images import Source
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from benchmarks.speed import inputs
-from benchmarks.speed.measuring import WHYOOD, process, table
+from benchmarks.common import inputs
+from benchmarks.common.timing import WHYOOD, process, table
 
 _MODEL = ["--model", "benchmarks.speed.scale:light", "--preprocess", "size=32,mean=0.5,std=0.25"]
 

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from whyood.errors import WhyoodError, first_line
-from whyood.files import StrPath, atomic_write
+from whyood.io.atomic import StrPath, atomic_write
 
 VERSION = 1
 MAX_BYTES = 16_000_000_000

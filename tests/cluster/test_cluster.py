@@ -18,12 +18,12 @@ from whyood import Monitor, WhyoodError
 from whyood.cluster import join
 from whyood.detectors import statistics
 from whyood.detectors.code import sharing
+from whyood.ensemble.ensemble import Panel
+from whyood.extraction.extractor import Extractor, Request
+from whyood.extraction.plan import Maker
 from whyood.images import open_source
-from whyood.models.extractor import Extractor, Request
-from whyood.models.maker import Maker
 from whyood.models.options import ModelOptions
-from whyood.models.signals import Tap
-from whyood.monitor.panel import Panel
+from whyood.signals.signals import Tap
 
 MODEL = ["--model", "tests.toys:classifier", "--preprocess", toys.PREPROCESS, "--no-cache"]
 

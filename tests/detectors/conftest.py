@@ -10,13 +10,13 @@ import torch
 from sklearn.datasets import load_digits
 from torch import nn
 
-from benchmarks import data
-from benchmarks.detectors_peer import Rows, linear
+from tests.support import data
+from tests.support.peer_detectors import Rows, linear
 from whyood.detectors import Signals, Store
-from whyood.images.decode import decode
+from whyood.ensemble.probe import fit_probe
+from whyood.images.decoding.decode import decode
 from whyood.models.network import Network
 from whyood.models.preprocess import IMAGENET, Preprocess
-from whyood.models.probe import fit_probe
 
 
 @dataclass(frozen=True)

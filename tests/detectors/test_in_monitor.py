@@ -7,14 +7,14 @@ import torch
 from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
 
-from benchmarks import data
 from tests.detectors.names import BASELINES
+from tests.support import data
 from whyood import Monitor
+from whyood.ensemble.ensemble import Panel
 from whyood.errors import WhyoodError
 from whyood.images import open_source
 from whyood.models.network import Network
 from whyood.models.options import ModelOptions
-from whyood.monitor.panel import Panel
 
 MODEL = {"model": "timm/resnet18.a1_in1k", "preprocess": "size=48", "cache": False}
 

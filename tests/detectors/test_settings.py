@@ -8,7 +8,7 @@ import pytest
 
 import whyood.detectors
 from whyood.detectors import DETECTORS, FNRD, KNN, create
-from whyood.detectors.contract.world import make_world
+from whyood.detectors.contract.fixture import make_world
 from whyood.detectors.registry import restore
 from whyood.errors import UsageError, WhyoodError
 

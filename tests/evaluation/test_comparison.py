@@ -12,12 +12,12 @@ from torchvision.transforms import Compose, Normalize, ToTensor
 
 from tests.evaluation.layouts import picture
 from whyood.detectors import Detector
+from whyood.ensemble.ensemble import Panel
 from whyood.errors import UsageError, WhyoodError
-from whyood.evaluation import Evaluation, evaluate, perturb, trial
+from whyood.evaluation import Evaluation, evaluate, fitted_run, perturb
 from whyood.evaluation.comparison import default_names
 from whyood.models.network import Network
-from whyood.models.signals import Need
-from whyood.monitor.panel import Panel
+from whyood.signals.signals import Need
 
 
 @dataclass
@@ -168,7 +168,7 @@ def test_an_interrupted_run_resumes_to_the_same_curves(folders, model, tmp_path,
         return perturb(folders["train"], folders["test"], **settings, **model, **more).curves
 
     whole = run()
-    monkeypatch.setattr(trial, "_WORTH_KEEPING", seconds)
+    monkeypatch.setattr(fitted_run, "_WORTH_KEEPING", seconds)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         calls = counted(patch, Panel, "score", lambda *_: 1 / (4 - len(calls)))
         run(resume=tmp_path)

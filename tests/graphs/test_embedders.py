@@ -5,7 +5,7 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from benchmarks.vcn_graphs import scenes
+from tests.support.graphs import scenes
 from whyood import graphs as ours
 from whyood.archive import read_archive, write_archive
 from whyood.errors import NotFittedError

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.vcn_graphs import scenes
+from tests.support.graphs import scenes
 from whyood.errors import WhyoodError
 from whyood.graphs import RELATIONS, ConceptGraph
 

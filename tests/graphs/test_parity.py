@@ -6,7 +6,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from benchmarks.vcn_graphs import scenes
+from tests.support.graphs import scenes
 from whyood import graphs as ours
 
 karateclub = pytest.importorskip(

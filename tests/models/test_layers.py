@@ -12,7 +12,7 @@ from tests import toys
 from whyood import Monitor, WhyoodError
 from whyood.models.backbone import open_backbone
 from whyood.models.network import relative_error
-from whyood.models.signals import Need
+from whyood.signals.signals import Need
 
 tv = torchvision.models
 SMALL_SWIN = {"embed_dim": 16, "depths": [1, 1], "num_heads": [2, 2]}

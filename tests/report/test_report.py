@@ -5,8 +5,8 @@ from PIL import Image
 from tests import toys
 from whyood import Monitor
 from whyood.detectors import Detector
+from whyood.report.png import draw_sheet
 from whyood.report.sections import Row, Section, Tile
-from whyood.report.sheet import draw_sheet
 
 
 def test_the_report_shows_each_flagged_image_with_its_reason_and_neighbours(toy_monitor, new_folder, tmp_path):

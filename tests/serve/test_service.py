@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from tests import toys
 from tests.images.files import encoded, png
 from whyood import WhyoodError
-from whyood.models.cache import cached_entries
+from whyood.extraction.cache import cached_entries
 from whyood.serve import Limits, create_app
 
 IMAGES = [encoded(image) for image in toys.pictures(12, 300, (*toys.CLASSES, "odd"))[0]]

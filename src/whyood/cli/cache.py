@@ -5,7 +5,7 @@ from typer import Option
 
 def cache(clear: Annotated[bool, Option("--clear", help="Empty it.")] = False) -> None:
     """Show where the models' outputs are cached and how much there is, or clear them."""
-    from whyood.models.cache import cache_limit, cache_path, cached_entries, clear_cache
+    from whyood.extraction.cache import cache_limit, cache_path, cached_entries, clear_cache
 
     if clear:
         clear_cache()

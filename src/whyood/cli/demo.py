@@ -6,7 +6,7 @@ from typer import Option
 
 from whyood.cli.messages import say
 from whyood.cli.options import Models
-from whyood.files import atomic_write
+from whyood.io.atomic import atomic_write
 
 _KNOWN_DIGITS = 6
 _NORMAL_A_DIGIT, _NEW_A_DIGIT = 50, 15

@@ -44,7 +44,7 @@ def _is_shard(output: Path) -> bool:
     """A pattern or a folder may take in such a file without naming it; or -o was typed before a list of them."""
     if output.suffix.lower() != ".parquet":
         return False
-    from whyood.images.parquet import holds_images
+    from whyood.images.readers.parquet import holds_images
 
     try:
         return output.is_file() and holds_images(output)
@@ -82,8 +82,8 @@ class Output:
     copy_flagged: Annotated[Path | None, Option(metavar="FOLDER", help="Copy the flagged images there.")] = None
 
     def check(self, inputs: Iterable[Any]) -> None:
-        from whyood.monitor.calibration import check_rate
-        from whyood.tables import table_format
+        from whyood.io.write_tables import table_format
+        from whyood.results.calibration import check_rate
 
         inputs = list(inputs)
         table_format(self.output)
@@ -102,8 +102,8 @@ class Output:
 
     def scored(self, monitor: "Monitor", source: "Source") -> "Results":
         """Rows go to a file as they come, which takes its name once it has them all."""
-        from whyood.monitor.collector import table_schema
-        from whyood.tables import table_writer
+        from whyood.io.write_tables import table_writer
+        from whyood.results.builder import table_schema
 
         def score(write: Callable[[Any], None] | None = None) -> "Results":
             return monitor.score(source, false_discovery=self.false_discovery, write=write)
@@ -114,7 +114,7 @@ class Output:
             return score(write)
 
     def written(self, results: "Results") -> "Results":
-        from whyood.tables import write_table
+        from whyood.io.write_tables import write_table
 
         table = results.to_arrow()
         if self.output is None and sys.stdout.isatty():

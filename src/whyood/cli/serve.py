@@ -9,7 +9,7 @@ from typer import Option
 from whyood.cli.messages import say
 from whyood.cli.options import Models, MonitorFile, OwnDetectors
 from whyood.errors import WhyoodError
-from whyood.sheets import read_text
+from whyood.io.read_tables import read_text
 
 _EXTRA = ("fastapi", "uvicorn", "python_multipart", "prometheus_client")
 

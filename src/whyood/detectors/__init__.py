@@ -4,8 +4,8 @@ from typing import Any
 
 from whyood.detectors.base import Context, Detector
 from whyood.detectors.registry import DETECTORS, create, detector_class
-from whyood.models.signals import Need, Signals, Tap
-from whyood.models.store import Store
+from whyood.signals.signals import Need, Signals, Tap
+from whyood.signals.store import Store
 
 _NAMES = {place.partition(":")[2]: name for name, place in reversed(DETECTORS.items())}
 

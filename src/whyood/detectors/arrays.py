@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from whyood.errors import UsageError, WhyoodError
-from whyood.models.detections import Detections
-from whyood.models.signals import Signals, Tap
+from whyood.signals.detections import Detections
+from whyood.signals.signals import Signals, Tap
 
 _SHAPES = {2: "(images, values)", 4: "(images, channels, height, width)"}
 _NUMERIC = "biuf"

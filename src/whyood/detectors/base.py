@@ -12,14 +12,14 @@ from torch import Tensor
 
 from whyood.archive import read_archive, write_archive
 from whyood.detectors.arrays import as_signals, is_finite, require_all_named, require_finite
-from whyood.detectors.logits import logits_of, predicted
+from whyood.detectors.numerics.logits import logits_of, predicted
 from whyood.detectors.settings import check_types, format_value, setting_names
 from whyood.errors import NotFittedError, UnsuitedError, UsageError, WhyoodError
-from whyood.files import StrPath
-from whyood.models.head import Head
+from whyood.io.atomic import StrPath
 from whyood.models.network import Network
-from whyood.models.signals import Need, Signals, Tap
-from whyood.models.store import Store
+from whyood.signals.head import Head
+from whyood.signals.signals import Need, Signals, Tap
+from whyood.signals.store import Store
 from whyood.workers import Workers
 
 _WIDTHS = {"features": "features", "logits": "logits", "maps": "channels"}

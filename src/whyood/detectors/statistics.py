@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from whyood.detectors.arrays import require_finite
-from whyood.detectors.products import product
+from whyood.detectors.numerics.matmul import product
 from whyood.errors import UnsuitedError
-from whyood.models.store import Store
+from whyood.signals.store import Store
 from whyood.workers import Workers
 
 _BLOCK = 256

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from whyood.ensemble.ensemble import Panel, Specs
 from whyood.errors import UsageError
+from whyood.evaluation.fitted_run import Contents, Scored, Trial
 from whyood.evaluation.metrics import all_metrics, resampled_aurocs
 from whyood.evaluation.outcome import Outcome, left_out_notes
 from whyood.evaluation.resume import repeatable
-from whyood.evaluation.trial import Contents, Scored, Trial
-from whyood.files import StrPath
 from whyood.images import Images, open_source
+from whyood.io.atomic import StrPath
 from whyood.models.options import ModelOptions
-from whyood.monitor.panel import Panel, Specs
 
 NORMAL = "id"
 GROUPS = ("near", "far")

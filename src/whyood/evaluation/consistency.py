@@ -7,16 +7,16 @@ from typing import Any
 import pandas as pd
 
 from whyood import progress
+from whyood.ensemble.ensemble import Panel, Specs
 from whyood.errors import UsageError
+from whyood.evaluation.fitted_run import Scored, Trial
 from whyood.evaluation.outcome import Outcome, left_out_notes
 from whyood.evaluation.perturbations import PERTURBATIONS, Perturbation, add_noise, signed_mean, srcc, verdict
 from whyood.evaluation.resume import repeatable
 from whyood.evaluation.subsets import thinned
-from whyood.evaluation.trial import Scored, Trial
-from whyood.files import StrPath
 from whyood.images import Images
+from whyood.io.atomic import StrPath
 from whyood.models.options import ModelOptions
-from whyood.monitor.panel import Panel, Specs
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from whyood.files import StrPath
-from whyood.tables import write_table
+from whyood.io.atomic import StrPath
+from whyood.io.write_tables import write_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -17,9 +17,9 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from whyood.archive import read_archive, write_archive
 from whyood.errors import ImageError, WhyoodError
-from whyood.files import StrPath
 from whyood.images import Images, Source, open_source
-from whyood.images.decode import decode, digest
+from whyood.images.decoding.decode import decode, digest
+from whyood.io.atomic import StrPath
 
 log = logging.getLogger(__name__)
 

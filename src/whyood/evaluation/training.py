@@ -11,10 +11,10 @@ from whyood import progress
 from whyood.errors import UsageError, WhyoodError
 from whyood.evaluation.classifiers import REFERENCES, Reference
 from whyood.evaluation.resume import Steps, repeatable
-from whyood.files import StrPath
 from whyood.images import Images, Source, decode, stream
+from whyood.io.atomic import StrPath
 from whyood.models.preprocess import Preprocess
-from whyood.models.runtime import pick_device, pick_dtype
+from whyood.models.runtime.devices import pick_device, pick_dtype
 
 _BATCH = 64
 _WARM_UP = 0.15

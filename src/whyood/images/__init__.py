@@ -1,9 +1,9 @@
 """From whatever holds a user's images to batches of decoded ones."""
 
-from whyood.images.decode import Picture, decode, thumbnail
+from whyood.images.decoding.decode import Picture, decode, thumbnail
+from whyood.images.prefetch import ImageBatch, stream
 from whyood.images.sample import Sample, Source
 from whyood.images.sources import Images, open_source
-from whyood.images.stream import ImageBatch, stream
 
 __all__ = [
     "ImageBatch",

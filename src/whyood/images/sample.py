@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from whyood.errors import ImageError, WhyoodError
-from whyood.images.places import cause
+from whyood.images.locations import cause
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from whyood.errors import UsageError
-from whyood.images.columns import as_text
-from whyood.images.memory import open_memory
-from whyood.images.paths import open_paths
+from whyood.images.readers.columns import as_text
+from whyood.images.readers.dispatch import open_paths
+from whyood.images.readers.memory import open_memory
 from whyood.images.sample import Preprocessed, Sample, Source
 
 Images: TypeAlias = Any

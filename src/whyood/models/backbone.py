@@ -12,16 +12,16 @@ from typing import Any
 import torch
 
 from whyood.errors import UsageError, WhyoodError
-from whyood.models import custom
-from whyood.models.checkpoint import Weights, load_strictly, read_weights, resize_ends, without_prefix
-from whyood.models.hub import fetch, model_files
-from whyood.models.loaded import Loaded
+from whyood.models.loading import user_model
+from whyood.models.loading.checkpoint import Weights, load_strictly, read_weights, resize_ends, without_prefix
+from whyood.models.loading.foreign_preprocess import chosen_preprocess
+from whyood.models.loading.hub import fetch, model_files
+from whyood.models.loading.loaded import Loaded
+from whyood.models.loading.pretrained import load_folder
 from whyood.models.network import Network, relative_error
 from whyood.models.options import ModelOptions
 from whyood.models.preprocess import Preprocess
-from whyood.models.pretrained import load_folder
-from whyood.models.runtime import PRECISIONS, name_of, pick_device, pick_dtype, weights_digest
-from whyood.models.transforms import chosen_preprocess
+from whyood.models.runtime.devices import PRECISIONS, name_of, pick_device, pick_dtype, weights_digest
 
 log = logging.getLogger(__name__)
 
@@ -146,15 +146,15 @@ def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
 
 def _load(model: Any, weights: Weights | None) -> tuple[Loaded, Origin]:
     model = os.fspath(model) if isinstance(model, os.PathLike) else model
-    if custom.is_code(model):
-        loaded = custom.load_code(model, weights)
+    if user_model.is_code(model):
+        loaded = user_model.load_code(model, weights)
         origin = Origin("code", model if isinstance(model, str) else type(loaded.module).__name__)
     elif Path(model).is_file():
         raise UsageError(f"{model} is a file: give it as --weights, and name its architecture with --model")
     elif weights is not None and "/" not in model and not Path(model, "config.json").is_file():
-        loaded, origin = custom.load_architecture(model, weights), Origin("architecture", model)
+        loaded, origin = user_model.load_architecture(model, weights), Origin("architecture", model)
     else:
-        name = model if "/" in model or Path(model).is_dir() else custom.pretrained_id(model)
+        name = model if "/" in model or Path(model).is_dir() else user_model.pretrained_id(model)
         folder, revision = fetch(name)
         loaded = _published(folder, weights, name)
         if revision:
@@ -173,7 +173,7 @@ def _reload(origin: Origin, weights: Weights | None) -> Loaded:
             "with --model module:factory or Monitor.load(..., model=...)"
         )
     if origin.kind == "architecture":
-        return custom.load_architecture(origin.name, weights or {})
+        return user_model.load_architecture(origin.name, weights or {})
     if origin.kind == "hub":
         return _published(fetch(origin.name, origin.revision)[0], weights, origin.name)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

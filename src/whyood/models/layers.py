@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from whyood.errors import WhyoodError, some
-from whyood.models.head import Head
+from whyood.signals.head import Head
 
 # What happens inside these is pooling, even where it still has a value for each position.
 _POOLING = {"attn_pool", "pooler", "head"}

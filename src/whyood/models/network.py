@@ -11,16 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from whyood.errors import UnsuitedError, WhyoodError, first_line, some
-from whyood.models import kernels
-from whyood.models.head import Head
-from whyood.models.lanes import lane_count, side_by_side, uploaded
 from whyood.models.layers import Site, as_map, find_layers, first_tensor, watching
 from whyood.models.preprocess import Preprocess
-from whyood.models.pruning import pruned
-from whyood.models.runtime import is_native, name_of, synthetic_images
-from whyood.models.signals import Need, Signals, Tap
-from whyood.models.speedup import Hooked, Runner, faster_copy
-from whyood.models.tape import Tape, record
+from whyood.models.runtime.devices import is_native, name_of, synthetic_images
+from whyood.models.runtime.eager import Hooked, Runner, faster_copy
+from whyood.models.runtime.onednn import fuse
+from whyood.models.runtime.onednn.prune import pruned
+from whyood.models.runtime.onednn.trace import Tape, record
+from whyood.models.runtime.threads import lane_count, side_by_side, uploaded
+from whyood.signals.head import Head
+from whyood.signals.signals import Need, Signals, Tap
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ class Network:
     @property
     def appetite(self) -> int:
         """Images to give `run` at once, so that every core has several turns, or a GPU's copies overlap its work."""
-        return 4 * (lane_count() * self._lane_size if kernels.available(self.device) else self.batch_size)
+        return 4 * (lane_count() * self._lane_size if fuse.available(self.device) else self.batch_size)
 
     @cached_property
     def fingerprint(self) -> Tensor:
@@ -200,10 +200,10 @@ class Network:
                 if full:
                     return pruned(full, sites)
                 tape = record(self.module, self.inputs(self.synthetic[[0] * size]), sites, self.layers.head)
-                return kernels.fused(tape, self.dtype)
+                return fuse.fused(tape, self.dtype)
 
             rows = [(row + 1) % 2 for row in range(size)]
-            possible = full or (sites >= self._usual and kernels.available(self.device))
+            possible = full or (sites >= self._usual and fuse.available(self.device))
             self._tapes[key] = (self._checked(make, self.dtype, rows) or full) if possible else None
         return self._tapes[key]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from whyood.files import StrPath
+from whyood.io.atomic import StrPath
 
 
 @dataclass(frozen=True)

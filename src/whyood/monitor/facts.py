@@ -1,11 +1,11 @@
 """What a monitor was fitted on and with, in words, for its summary and its reports."""
 
 from whyood.errors import some
-from whyood.models.runtime import name_of
-from whyood.monitor.duplicates import count_groups
-from whyood.monitor.judge import Judge
-from whyood.monitor.reading import Reading
-from whyood.monitor.summary import counted, percent
+from whyood.extraction.image_set import Reading
+from whyood.models.runtime.devices import name_of
+from whyood.monitor.fitted import Judge
+from whyood.results.summary import counted, percent
+from whyood.signals.duplicates import count_groups
 
 
 def of_fit(judge: Judge, normal: Reading, ood: Reading | None) -> dict[str, str]:

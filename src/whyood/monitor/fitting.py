@@ -5,16 +5,16 @@ import logging
 import numpy as np
 import torch
 
-from whyood.detectors.fusion import Fusion
+from whyood.detectors.numerics.fusion import Fusion
+from whyood.ensemble.ensemble import Panel
 from whyood.errors import WhyoodError
-from whyood.models.signals import Signals
-from whyood.models.store import Store
-from whyood.monitor.calibration import Calibration, least_needed, to_hold_out
-from whyood.monitor.duplicates import count_groups, with_groups
+from whyood.extraction.image_set import Reading
+from whyood.monitor.fitted import Judge, among, score_columns
 from whyood.monitor.gallery import Gallery
-from whyood.monitor.judge import Judge, among, score_columns
-from whyood.monitor.panel import Panel
-from whyood.monitor.reading import Reading
+from whyood.results.calibration import Calibration, least_needed, to_hold_out
+from whyood.signals.duplicates import count_groups, with_groups
+from whyood.signals.signals import Signals
+from whyood.signals.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from whyood.detectors.neighbours import sample
-from whyood.models.signals import Need
-from whyood.monitor.explanation import Example
-from whyood.monitor.reading import Reading
+from whyood.detectors.numerics.neighbours import sample
+from whyood.extraction.image_set import Reading
+from whyood.results.explanation import Example
+from whyood.signals.signals import Need
 
 MOST_IMAGES = 3000
 _NEIGHBOURS = 4

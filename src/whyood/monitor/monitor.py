@@ -7,23 +7,23 @@ from typing import Any, Self
 import pyarrow as pa
 
 from whyood.archive import read_archive, write_archive
+from whyood.ensemble.ensemble import Panel, Specs
 from whyood.errors import NotFittedError, UsageError, some
-from whyood.files import StrPath
+from whyood.extraction.extractor import Extracted
+from whyood.extraction.image_set import Reading
 from whyood.images import Images, Source, open_source
 from whyood.images.sources import Column
-from whyood.models.extractor import Extracted
+from whyood.io.atomic import StrPath
 from whyood.models.options import ModelOptions
 from whyood.monitor import facts, fitting
-from whyood.monitor.calibration import check_rate, least_needed
-from whyood.monitor.collector import Collector
-from whyood.monitor.explanation import Description, Finding
-from whyood.monitor.judge import Judge
-from whyood.monitor.outputs import as_batch
-from whyood.monitor.panel import Panel, Specs
-from whyood.monitor.reading import Reading
-from whyood.monitor.results import Results, Run
+from whyood.monitor.fitted import Judge
+from whyood.monitor.from_arrays import as_batch
 from whyood.monitor.scoring import blaming_file, explained, judged
 from whyood.monitor.screening import least_to_screen, screen
+from whyood.results.builder import Collector
+from whyood.results.calibration import check_rate, least_needed
+from whyood.results.explanation import Description, Finding
+from whyood.results.results import Results, Run
 
 log = logging.getLogger(__name__)
 

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 import torch
 
 from whyood.errors import ImageError, WhyoodError, first_line
-from whyood.files import StrPath
+from whyood.extraction.extractor import Extracted
 from whyood.images import Sample, Source, decode, thumbnail
 from whyood.images.sample import Preprocessed
-from whyood.models.extractor import Extracted
-from whyood.monitor.collector import Collector
-from whyood.monitor.explanation import Explanation
-from whyood.monitor.judge import Judge
-from whyood.monitor.results import Results
+from whyood.io.atomic import StrPath
+from whyood.monitor.fitted import Judge
+from whyood.results.builder import Collector
+from whyood.results.explanation import Explanation
+from whyood.results.results import Results
 
 _PICTURE_SIDE = 448
 

@@ -8,20 +8,20 @@ from torch import Tensor
 
 from whyood import progress
 from whyood.detectors.auto.isolation import isolation
-from whyood.detectors.fusion import Fusion
+from whyood.detectors.numerics.fusion import Fusion
+from whyood.ensemble.ensemble import Panel
+from whyood.extraction.image_set import Reading
 from whyood.images import Sample
-from whyood.models.store import Store
 from whyood.monitor import facts
-from whyood.monitor.calibration import Calibration, least_needed
-from whyood.monitor.collector import Collector
-from whyood.monitor.duplicates import count_groups, one_a_group
-from whyood.monitor.explanation import Explanation
+from whyood.monitor.fitted import Judge, combined, score_columns
 from whyood.monitor.fitting import LEAST_TO_FIT, grouped, require_images
 from whyood.monitor.gallery import Gallery
-from whyood.monitor.judge import Judge, combined, score_columns
-from whyood.monitor.panel import Panel
-from whyood.monitor.reading import Reading
-from whyood.monitor.results import Results, Run
+from whyood.results.builder import Collector
+from whyood.results.calibration import Calibration, least_needed
+from whyood.results.explanation import Explanation
+from whyood.results.results import Results, Run
+from whyood.signals.duplicates import count_groups, one_a_group
+from whyood.signals.store import Store
 
 FOLDS = 5
 # Foreign images of one kind vouch for each other. So each round fits without the images that are most cut off

@@ -14,8 +14,8 @@ from sklearn.preprocessing import normalize
 
 from whyood.evaluation import metrics
 from whyood.evaluation.comparison import NORMAL, Evaluation
-from whyood.files import StrPath
-from whyood.report.page import COLOURS, plot, render, write_page
+from whyood.io.atomic import StrPath
+from whyood.report.html import COLOURS, plot, render, write_page
 
 _PALETTE = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#1c2530", "#56b4e9", "#8c564b")
 _FAINT = "#d3d9e0"

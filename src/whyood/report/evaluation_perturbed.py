@@ -5,8 +5,8 @@ import pandas as pd
 
 from whyood.evaluation.consistency import Consistency
 from whyood.evaluation.perturbations import PERTURBATIONS, STRONG, WEAK
-from whyood.files import StrPath
-from whyood.report.page import render, write_page
+from whyood.io.atomic import StrPath
+from whyood.report.html import render, write_page
 
 
 def write_report(consistency: Consistency, path: StrPath) -> None:

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from whyood.errors import UsageError
-from whyood.files import StrPath, atomic_write
-from whyood.monitor.explanation import Explanation
+from whyood.io.atomic import StrPath, atomic_write
+from whyood.report.html import p_value, render, write_page
 from whyood.report.layout import lay_out, lay_out_description
-from whyood.report.page import p_value, render, write_page
 from whyood.report.sections import Row, Section
+from whyood.results.explanation import Explanation
 
 SUFFIXES = (".html", ".png", ".json")
 
@@ -30,7 +30,7 @@ def page(subject: Any) -> str:
 def save(subject: Any, path: StrPath) -> None:
     suffix = explanation_format(path)
     if suffix == ".png":
-        from whyood.report.sheet import draw_sheet
+        from whyood.report.png import draw_sheet
 
         with atomic_write(path) as stream:
             draw_sheet(_sections(subject)).save(stream, "PNG")

@@ -10,8 +10,8 @@ from typing import Any
 
 from PIL import Image
 
-from whyood.monitor.explanation import Description, Example, Explanation
 from whyood.report.sections import Row, Section, Tile
+from whyood.results.explanation import Description, Example, Explanation
 
 CONTEXT, ALARM = "context", "raised the alarm"
 

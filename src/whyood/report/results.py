@@ -6,9 +6,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MultipleLocator, PercentFormatter
 
 from whyood import progress
-from whyood.monitor.results import Results
+from whyood.report.html import COLOURS, plot, render
 from whyood.report.layout import lay_out
-from whyood.report.page import COLOURS, plot, render
+from whyood.results.results import Results
 
 _MOST_EXPLAINED = 24
 _MOST_LISTED = 500

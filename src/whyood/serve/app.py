@@ -16,9 +16,9 @@ from pydantic import BaseModel, Field
 from whyood.errors import ImageError, UsageError, WhyoodError
 from whyood.images import Sample, Source
 from whyood.monitor import Monitor
-from whyood.monitor.results import detector_scores
 from whyood.report import explanations
-from whyood.report.page import render
+from whyood.report.html import render
+from whyood.results.results import detector_scores
 from whyood.serve import uploads
 from whyood.serve.batcher import Batcher, Row
 from whyood.serve.gate import Gate, check_token

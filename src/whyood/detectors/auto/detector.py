@@ -10,11 +10,11 @@ from torch import Tensor
 from whyood.detectors.auto.quality import QUALITY, Quality
 from whyood.detectors.auto.whole import UNLIKE, USUAL_SPREAD, Whole
 from whyood.detectors.base import Detector
-from whyood.detectors.fusion import Fusion
+from whyood.detectors.numerics.fusion import Fusion
 from whyood.detectors.patch import Patch, Region
 from whyood.detectors.patch.tap import PATCHES
-from whyood.models.signals import Need, Signals, Tap
-from whyood.models.store import Store
+from whyood.signals.signals import Need, Signals, Tap
+from whyood.signals.store import Store
 
 # Log weights beside the whole image's 0. At −4, evidence counts only where it is far beyond the normal images'.
 _REGION_IF_WIDE, _REGION_IF_NARROW = -4.0, 1.0

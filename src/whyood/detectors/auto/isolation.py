@@ -5,9 +5,9 @@ import torch
 from torch.nn.functional import normalize
 
 from whyood.detectors.auto.votes import squared_distances
-from whyood.detectors.neighbours import sample
-from whyood.models.signals import Need
-from whyood.models.store import Store
+from whyood.detectors.numerics.neighbours import sample
+from whyood.signals.signals import Need
+from whyood.signals.store import Store
 
 _CLUMP = 0.07  # of the set: a smaller one is taken for foreign
 _NEAR = 4

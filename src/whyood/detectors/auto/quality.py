@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.neighbours import sample
-from whyood.models.signals import Need, Signals, Tap
-from whyood.models.store import Store
+from whyood.detectors.numerics.neighbours import sample
+from whyood.signals.signals import Need, Signals, Tap
+from whyood.signals.store import Store
 
 FAULTS = ("darker", "more blown out", "more blurred", "noisier")
 # The least spread of each measure, so that a fixed camera's flicker isn't a fault.

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
 from whyood.detectors.patch.tap import PATCHES, unpack
-from whyood.models.signals import Signals
+from whyood.signals.signals import Signals
 
 _CELLS = 4
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from whyood.detectors.products import product
+from whyood.detectors.numerics.matmul import product
 
 _BANDWIDTH = 0.4  # of the mean squared distance between normal images, which is 1
 _RIDGE = 0.3

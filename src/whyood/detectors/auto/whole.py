@@ -12,13 +12,13 @@ from whyood.detectors.auto.kinds import find_kinds
 from whyood.detectors.auto.space import Space, views_of
 from whyood.detectors.auto.votes import errors, fit_votes, kernel, squared_distances
 from whyood.detectors.base import Detector
-from whyood.detectors.fusion import Fusion
-from whyood.detectors.logits import predicted, top_logit
-from whyood.detectors.narrowness import narrowness
+from whyood.detectors.numerics.fusion import Fusion
+from whyood.detectors.numerics.logits import predicted, top_logit
+from whyood.detectors.numerics.matmul import product
 from whyood.detectors.patch.tap import PATCHES
-from whyood.detectors.products import product
-from whyood.models.signals import Need, Signals, Tap
-from whyood.models.store import Store
+from whyood.detectors.patch.uniformity import narrowness
+from whyood.signals.signals import Need, Signals, Tap
+from whyood.signals.store import Store
 
 UNLIKE = "unlike any normal image as a whole"
 USUAL_SPREAD = 0.2

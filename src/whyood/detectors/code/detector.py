@@ -15,11 +15,11 @@ from whyood.detectors.code.sharing import learn_shared
 from whyood.detectors.code.starts import Start
 from whyood.detectors.code.training import Recipe, learn_kernels
 from whyood.detectors.code.wording import Showing, reason
-from whyood.detectors.logits import predicted
+from whyood.detectors.numerics.logits import predicted
 from whyood.errors import UnsuitedError, WhyoodError
 from whyood.models.preprocess import Preprocess
-from whyood.models.signals import Need, Signals
-from whyood.models.store import Store
+from whyood.signals.signals import Need, Signals
+from whyood.signals.store import Store
 
 # A smaller part in a shortfall of confidence is not worth naming another class for.
 _NOTICEABLE = 0.01

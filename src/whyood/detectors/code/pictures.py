@@ -9,7 +9,7 @@ from torch import Tensor
 
 from whyood.images import thumbnail
 from whyood.models.preprocess import Preprocess, to_image
-from whyood.models.signals import Signals
+from whyood.signals.signals import Signals
 
 
 def picture_of(one: Signals, preprocess: Preprocess | None, side: int) -> bytes | None:

@@ -9,8 +9,8 @@ from torch.nn.functional import pad
 
 from whyood.detectors.code.training import Reader
 from whyood.models.network import Network
-from whyood.models.signals import Signals
-from whyood.models.spool import rows_of
+from whyood.signals.disk_column import rows_of
+from whyood.signals.signals import Signals
 
 _PADDING = 4
 

@@ -11,7 +11,7 @@ from whyood.detectors.code.matching import correlations
 from whyood.detectors.code.pictures import mask_file, picture_of, pixels_of
 from whyood.detectors.code.saliency import Tracer, coarse_regions
 from whyood.models.preprocess import Preprocess
-from whyood.models.signals import Signals
+from whyood.signals.signals import Signals
 
 # All pictures together: at about 2 bits a pixel, 25 MB.
 _PIXELS = 100_000_000

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from whyood.detectors.code import readers
 from whyood.detectors.code.training import Recipe, learn_kernels
+from whyood.extraction.remote import PackedNetwork
 from whyood.models.network import Network
-from whyood.models.remote import PackedNetwork
-from whyood.models.signals import Signals
+from whyood.signals.signals import Signals
 from whyood.workers import Workers
 
 _LEAST_IMAGES = 64  # a task, so that many small classes don't each make the trip

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from whyood.detectors.base import Detector
-from whyood.detectors.contract.world import World, make_world
+from whyood.detectors.contract.fixture import World, make_world
 from whyood.detectors.registry import create
 from whyood.errors import NotFittedError, WhyoodError
-from whyood.models.detections import Detections
-from whyood.models.signals import Signals
+from whyood.signals.detections import Detections
+from whyood.signals.signals import Signals
 
 
 def check_detector(detector: Detector | str) -> None:

@@ -8,14 +8,14 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
 from whyood.detectors.base import Detector
-from whyood.detectors.gaussians import Gaussians
-from whyood.detectors.narrowness import narrowness
-from whyood.detectors.neighbours import sample
+from whyood.detectors.numerics.gaussians import Gaussians
+from whyood.detectors.numerics.neighbours import sample
 from whyood.detectors.patch.prototypes import fit_prototypes
 from whyood.detectors.patch.tap import PATCHES, unpack
+from whyood.detectors.patch.uniformity import narrowness
 from whyood.models.preprocess import Preprocess
-from whyood.models.signals import Need, Signals, Tap
-from whyood.models.store import Store
+from whyood.signals.signals import Need, Signals, Tap
+from whyood.signals.store import Store
 
 _MOST_IMAGES = 400
 _MOST_PATCHES = 24_000

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from whyood.detectors.gaussians import Gaussians
-from whyood.detectors.products import product
+from whyood.detectors.numerics.gaussians import Gaussians
+from whyood.detectors.numerics.matmul import product
 from whyood.detectors.statistics import Moments
 
 _ROUNDS = 3

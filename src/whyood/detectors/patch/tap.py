@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, normalize
 
-from whyood.detectors.products import product
-from whyood.models.signals import Tap
+from whyood.detectors.numerics.matmul import product
+from whyood.signals.signals import Tap
 
 _SIDE = 16
 _WIDTH = 128

@@ -14,7 +14,7 @@ from whyood.detectors.vcn.evidence import ConceptSummary, Scene, UsualConcepts
 from whyood.detectors.vcn.wording import distinct_names
 from whyood.graphs import ConceptGraph
 from whyood.graphs.graph import OBJECT, is_found, link_keys, prominence, stack
-from whyood.models.signals import Signals
+from whyood.signals.signals import Signals
 
 _MOST_USUAL = 10
 

@@ -10,8 +10,8 @@ from whyood.archive import read_archive, write_archive
 from whyood.detectors.vcn.embedding import Embedding, GraphRule
 from whyood.detectors.vcn.scorers import SCORERS, Classifier, Scorer
 from whyood.errors import NotFittedError, UsageError, WhyoodError
-from whyood.files import StrPath
-from whyood.models.detections import Detections
+from whyood.io.atomic import StrPath
+from whyood.signals.detections import Detections
 
 
 @dataclass

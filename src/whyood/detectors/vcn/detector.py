@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from whyood.detectors.base import Context, Detector
-from whyood.detectors.neighbours import sample
+from whyood.detectors.numerics.neighbours import sample
 from whyood.detectors.vcn.bank import Bank
 from whyood.detectors.vcn.embedding import Embedding, GraphRule
 from whyood.detectors.vcn.evidence import ConceptEvidence, ConceptSummary, Scene
@@ -17,9 +17,9 @@ from whyood.detectors.vcn.scorers import SCORERS, Scorer
 from whyood.detectors.vcn.wording import sentence
 from whyood.errors import UnsuitedError, UsageError
 from whyood.graphs import ConceptGraph, make_embedder
-from whyood.models.detections import Detections
-from whyood.models.signals import Need, Signals
-from whyood.models.store import Store
+from whyood.signals.detections import Detections
+from whyood.signals.signals import Need, Signals
+from whyood.signals.store import Store
 
 
 @dataclass

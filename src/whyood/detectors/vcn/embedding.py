@@ -8,7 +8,7 @@ import numpy as np
 
 from whyood.errors import WhyoodError
 from whyood.graphs import ConceptGraph, Embedder, make_embedder, restore_embedder
-from whyood.models.detections import Detections
+from whyood.signals.detections import Detections
 
 _ROWS_AT_ONCE = 4096
 

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import OneClassSVM
 from sklearn.utils.class_weight import compute_sample_weight
 
-from whyood.detectors.gaussians import Gaussians
+from whyood.detectors.numerics.gaussians import Gaussians
 from whyood.detectors.statistics import Moments
 from whyood.detectors.vcn.clusters import distinct_means, squared_distances
 from whyood.detectors.vcn.trees import Trees

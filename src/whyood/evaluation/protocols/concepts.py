@@ -9,16 +9,16 @@ from typing import Any
 from whyood.detectors.vcn import SCORERS, GraphRule
 from whyood.errors import UsageError, WhyoodError
 from whyood.evaluation.comparison import default_names
-from whyood.evaluation.trial import Contents
-from whyood.files import StrPath
+from whyood.evaluation.fitted_run import Contents
+from whyood.extraction.extractor import Extractor, Request
+from whyood.extraction.image_set import Reading
 from whyood.graphs import EMBEDDERS, ConceptGraph
 from whyood.images import Source
-from whyood.models.detections import Detections
-from whyood.models.extractor import Extractor, Request
+from whyood.io.atomic import StrPath
 from whyood.models.objects import open_finder
 from whyood.models.options import ModelOptions
-from whyood.models.signals import Need
-from whyood.monitor.reading import Reading
+from whyood.signals.detections import Detections
+from whyood.signals.signals import Need
 
 Vocabularies = Sequence[StrPath] | Mapping[str, StrPath | Sequence[str]] | None
 

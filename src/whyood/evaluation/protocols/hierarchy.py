@@ -8,8 +8,8 @@ from itertools import pairwise
 import networkx as nx
 
 from whyood.errors import UsageError, WhyoodError, some
-from whyood.files import StrPath
-from whyood.sheets import below_header, heading, read_lines, read_rows
+from whyood.io.atomic import StrPath
+from whyood.io.read_tables import below_header, heading, read_lines, read_rows
 
 _LINK = re.compile(r"(n\d{8})[\s,;]+(n\d{8})[\s,;]*", re.IGNORECASE)
 

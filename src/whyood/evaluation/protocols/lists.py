@@ -5,7 +5,7 @@ from pathlib import Path
 
 from whyood.errors import WhyoodError, some
 from whyood.images import Sample, Source
-from whyood.sheets import read_lines
+from whyood.io.read_tables import read_lines
 
 LISTS, CLASSIC, LARGE = "benchmark_imglist", "images_classic", "images_largescale"
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from whyood import progress
+from whyood.ensemble.ensemble import Specs
 from whyood.errors import UsageError, WhyoodError
 from whyood.evaluation.comparison import evaluate
 from whyood.evaluation.outcome import Benchmark
@@ -18,9 +19,8 @@ from whyood.evaluation.protocols.openood import checked, with_classifier
 from whyood.evaluation.resume import repeatable
 from whyood.evaluation.subsets import of_classes, thinned
 from whyood.evaluation.training import Recipe, class_order
-from whyood.files import StrPath
 from whyood.images import Images, Source
-from whyood.monitor.panel import Specs
+from whyood.io.atomic import StrPath
 
 
 @dataclass(frozen=True)

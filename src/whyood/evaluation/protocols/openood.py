@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from whyood.ensemble.ensemble import Panel, Specs
 from whyood.errors import UsageError
 from whyood.evaluation.classifiers import REFERENCES
 from whyood.evaluation.comparison import Evaluation, evaluate
 from whyood.evaluation.protocols.lists import CLASSIC, LARGE, LISTS, data_folder, read_list
 from whyood.evaluation.subsets import of_classes, thinned
 from whyood.evaluation.training import Recipe, train_classifier
-from whyood.files import StrPath
 from whyood.images import Source
+from whyood.io.atomic import StrPath
 from whyood.models.options import ModelOptions
-from whyood.monitor.panel import Panel, Specs
 
 #: The methods that the CODE paper compares, in the order of its tables.
 PAPER_DETECTORS = (

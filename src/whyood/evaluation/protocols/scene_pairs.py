@@ -20,9 +20,9 @@ from whyood.evaluation.outcome import Benchmark
 from whyood.evaluation.protocols.concepts import Finders, Sides, Vocabularies, checked_grid
 from whyood.evaluation.resume import Steps, fingerprint, repeatable
 from whyood.evaluation.subsets import of_classes
-from whyood.files import StrPath
 from whyood.images import Images, Source, open_source
-from whyood.images.lmdb import databases, scene_and_split
+from whyood.images.readers.lmdb import databases, scene_and_split
+from whyood.io.atomic import StrPath
 
 OUTDOOR = ("church_outdoor", "bridge", "tower")
 INDOOR = ("bedroom", "classroom", "conference_room", "kitchen", "living_room", "dining_room", "restaurant")

@@ -17,8 +17,8 @@ from whyood.evaluation.protocols.concepts import Finders, Sides, checked_grid
 from whyood.evaluation.protocols.hierarchy import Hierarchy
 from whyood.evaluation.resume import Steps, repeatable
 from whyood.evaluation.subsets import of_classes
-from whyood.files import StrPath
 from whyood.images import Images, Source, open_source
+from whyood.io.atomic import StrPath
 
 #: Animal, artifact, natural object, geological formation and food. The paper doesn't list its groups.
 ANCESTORS = ("n00015388", "n00021939", "n00019128", "n09287968", "n00021265")

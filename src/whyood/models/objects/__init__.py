@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from whyood.errors import UsageError
-from whyood.models.detections import ObjectFinder
 from whyood.models.objects.coco_file import FileFinder
 from whyood.models.objects.vocabulary import Vocabulary, read_vocabulary
+from whyood.signals.detections import ObjectFinder
 
 DEFAULT_MODEL = "google/owlvit-base-patch32"
 

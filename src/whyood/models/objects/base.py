@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from whyood.models.detections import Detections
 from whyood.models.objects.selection import suppress
-from whyood.models.runtime import name_of, synthetic_images
+from whyood.models.runtime.devices import name_of, synthetic_images
+from whyood.signals.detections import Detections
 
 # Raise this when the same model would give other detections, so that cached ones are not reused.
 _VERSION = 2

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from whyood.errors import ImageError, UsageError, WhyoodError, some
-from whyood.models.detections import Detections
 from whyood.models.objects.selection import strongest
 from whyood.models.objects.vocabulary import Vocabulary, from_categories, identifier, read_json
+from whyood.signals.detections import Detections
 
 _THRESHOLD = 0.5
 _MOST_PARTS = 32

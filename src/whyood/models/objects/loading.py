@@ -9,13 +9,13 @@ import torch
 import transformers
 
 from whyood.errors import UsageError, WhyoodError, first_line, some
-from whyood.models.hub import fetch, model_files
+from whyood.models.loading.hub import fetch, model_files
+from whyood.models.loading.pretrained import quiet_transformers
 from whyood.models.objects.base import ModelFinder, Origin
 from whyood.models.objects.detr import DetrFinder
 from whyood.models.objects.owl import OwlFinder
 from whyood.models.objects.vocabulary import Vocabulary, coco
-from whyood.models.pretrained import quiet_transformers
-from whyood.models.runtime import pick_device, pick_dtype, weights_digest
+from whyood.models.runtime.devices import pick_device, pick_dtype, weights_digest
 from whyood.specs import parse_settings
 
 _OWLS = ("owlvit", "owlv2")

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from transformers import AutoTokenizer
 
 from whyood.errors import UsageError, WhyoodError
-from whyood.models.detections import Detections
 from whyood.models.objects.base import ModelFinder, Origin, Prepared
+from whyood.signals.detections import Detections
 
 _PROMPT = "a photo of a {}"
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whyood.models.detections import Detections
+from whyood.signals.detections import Detections
 
 # Boxes below the threshold are soft evidence: they fill up to KEPT places, down to FLOOR times the threshold.
 KEPT = 100

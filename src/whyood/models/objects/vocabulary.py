@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from whyood.errors import WhyoodError, first_line
-from whyood.sheets import Row, below_header, heading, read_lines, read_rows, read_text
+from whyood.io.read_tables import Row, below_header, heading, read_lines, read_rows, read_text
 
 MOST_NAMES = 50_000
 # LVIS's training annotations, the largest such file in common use, take 1.1 GB.

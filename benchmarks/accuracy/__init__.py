@@ -1,0 +1,1 @@
+"""How well the detectors find unusual images, and whether their reasons hold."""

@@ -1,0 +1,1 @@
+"""What the benchmarks share: inputs, tasks, timing and tables."""

@@ -1,0 +1,34 @@
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from whyood.detectors.baselines.mds import MDS
+from whyood.detectors.baselines.rmds import RMDS
+from whyood.signals.signals import Signals
+
+
+@dataclass
+class MDSPlusPlus(MDS):
+    """Mahalanobis distance between features of unit length.
+
+    `MDS` on h/‖h‖₂, in both fitting and scoring.
+    Müller and Hein, "Mahalanobis++: Improving OOD Detection via Feature Normalization", 2025.
+    """
+
+    name = "mds++"
+
+    def _rows(self, signals: Signals) -> Tensor:
+        return normalize(signals.require("features"))
+
+
+@dataclass
+class RMDSPlusPlus(MDSPlusPlus, RMDS):
+    """Relative Mahalanobis distance between features of unit length.
+
+    `RMDS` on h/‖h‖₂, in both fitting and scoring.
+    Müller and Hein, "Mahalanobis++: Improving OOD Detection via Feature Normalization", 2025.
+    """
+
+    name = "rmds++"
+    evidence = RMDS.evidence

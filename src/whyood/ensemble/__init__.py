@@ -1,0 +1,1 @@
+"""Choosing detectors, and fitting and scoring them together."""

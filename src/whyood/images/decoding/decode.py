@@ -1,0 +1,147 @@
+"""The one decoder: any supported input to an upright 8-bit RGB picture."""
+
+import hashlib
+import io
+import threading
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from whyood.errors import ImageError
+from whyood.images.decoding import colour
+from whyood.images.decoding.formats import MAX_PIXELS, open_image
+from whyood.images.locations import Place, cause, check_size, read_bytes
+
+MAX_SIDE = 200_000
+THUMBNAIL_SIDE = 160
+
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# A small file can hold a huge image, and every decoding thread could meet one at once.
+_HUGE = 50_000_000
+_one_huge = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Picture:
+    """`image` may have been decoded at a reduced size; `size` is the upright original's (width, height)."""
+
+    image: Image.Image
+    size: tuple[int, int]
+
+
+def decode(data: Any, side: int | None = None) -> Picture:
+    """Decode a file, bytes, a PIL image or an array, or raise ImageError with the cause.
+
+    Given the `side` that the image will be resized to, a large one is reduced, never below twice that, and a
+    JPEG while it is decoded. Of several frames or pages, the first is taken.
+    """
+    if isinstance(data, Picture):
+        return data
+    if isinstance(data, ImageError):
+        raise ImageError(str(data))
+    try:
+        if isinstance(data, Place | bytes):
+            return _from_file(_encoded(data), side)
+        if isinstance(data, np.ndarray):
+            array = colour.channels_last(data)
+            check_pixels(array.shape[1], array.shape[0])
+            data = colour.from_array(array)
+        if not isinstance(data, Image.Image):
+            raise ImageError("no image data" if data is None else f"a {type(data).__name__} is not an image")
+        check_pixels(*data.size)
+        data.load()
+        return _picture(data, data.size, _orientation(data), side)
+    except ImageError:
+        raise
+    except Exception as error:  # Pillow's plugins raise many types on damaged files
+        raise ImageError(cause(error)) from error
+
+
+def contents(data: Any, side: int) -> tuple[bytes | Picture, bytes]:
+    """Something to `decode` in place of `data`, and a hash of it. A file is read once, and not decoded."""
+    if isinstance(data, Place | bytes):
+        encoded = _encoded(data)
+        return encoded, hashlib.sha256(encoded).digest()
+    picture = decode(data, side)
+    return picture, repr((digest(picture.image), picture.size)).encode()
+
+
+def check_pixels(width: int, height: int) -> None:
+    if not 0 < width * height <= MAX_PIXELS or max(width, height) > MAX_SIDE:
+        raise ImageError(
+            f"{width} x {height} pixels is outside the limits of 1 to {MAX_PIXELS:,} pixels and {MAX_SIDE:,} a side"
+        )
+
+
+def _encoded(data: Place | bytes) -> bytes:
+    if not isinstance(data, bytes):
+        return read_bytes(data)
+    check_size(len(data))
+    return data
+
+
+def _from_file(encoded: bytes, side: int | None) -> Picture:
+    image = open_image(io.BytesIO(encoded))
+    size = image.size
+    check_pixels(*size)
+    if side:
+        image.draft(None, (2 * side, 2 * side))
+    with _one_huge if image.width * image.height > _HUGE else nullcontext():
+        deep = colour.is_deep_colour(image)
+        pixels = colour.from_deep_colour(image, open_image(io.BytesIO(encoded))) if deep else image
+        image.load()  # which turns a TIFF upright, and clears its tag
+        return _picture(pixels, size, _orientation(image), side)
+
+
+def _picture(image: Image.Image, size: tuple[int, int], orientation: int, side: int | None) -> Picture:
+    image = colour.to_rgb(image)
+    if orientation in _TURNS:
+        image = image.transpose(_TURNS[orientation])
+    factor = min(image.size) // (2 * side) if side else 1
+    # A new image either way, which holds neither the file nor metadata that would turn it again.
+    image = image.reduce(factor) if factor > 1 else image.copy()
+    image.info = {}
+    return Picture(image, size[::-1] if orientation >= 5 else size)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        return int(orientation) if orientation in _TURNS else 1
+    except Exception:  # damaged metadata doesn't harm the pixels
+        return 1
+
+
+def digest(image: Image.Image) -> int:
+    """A signed 64-bit hash of the pixels, the same whichever container they came in."""
+    hashed = hashlib.sha256(repr(image.size).encode())
+    hashed.update(image.tobytes())
+    return int.from_bytes(hashed.digest()[:8], signed=True)
+
+
+def sketch(image: Image.Image) -> np.ndarray:
+    """The whole frame at 16 x 16 in grey, as 256 bytes."""
+    return np.array(image.resize((16, 16), Image.Resampling.BOX, reducing_gap=2.0).convert("L")).ravel()
+
+
+def thumbnail(image: Image.Image, side: int = THUMBNAIL_SIDE) -> bytes:
+    """A JPEG of at most `side` pixels a side, with none of the original's metadata."""
+    scale = min(1.0, side / max(image.size))
+    size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+    small = image.resize(size, Image.Resampling.BILINEAR, reducing_gap=2.0)
+    small.info = {}
+    encoded = io.BytesIO()
+    # Tiny images are shown enlarged, where compression blocks would hide the content.
+    small.save(encoded, "JPEG", quality=95 if max(size) <= 64 else 78)
+    return encoded.getvalue()

@@ -1,0 +1,87 @@
+"""Which columns of a table hold the images, their labels and their groups, and a row as a sample."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from whyood.errors import ImageError, WhyoodError, some
+from whyood.images.locations import Place, is_url, locate
+from whyood.images.sample import Sample
+from whyood.io.read_tables import heading
+
+# In the form that `heading` gives; of several, the earliest wins.
+IMAGES = ("image", "img", "pixelvalues")
+PATHS = ("path", "filepath", "imagepath", "imgpath", "filename", "file", "imagefile", "url", "imageurl", "imagename")
+LABELS = ("label", "labels", "finelabel", "class", "classname", "category", "cls", "target")
+
+
+@dataclass(frozen=True)
+class Columns:
+    image: Any
+    label: Any = None
+    group: Any = None
+
+    @classmethod
+    def of(cls, names: Iterable[Any], where: object, groups: str | None, image: Any = None) -> "Columns":
+        """`groups` names a column. `image` is given where it is known by its type and not its name."""
+        names = list(names)
+        image = image or named(names, IMAGES + PATHS)
+        if image is None:
+            raise WhyoodError(f"{where} needs a column 'image' or 'path'; it has {some(names, 8)}")
+        group = named(names, [heading(groups)]) if groups else None
+        if group is None and groups not in (None, "none"):
+            raise WhyoodError(f"{where} has no column {groups!r}; it has {some(names, 8)}")
+        return cls(image, named(names, LABELS), group)
+
+    @property
+    def names(self) -> list[Any]:
+        return list(dict.fromkeys(name for name in (self.image, self.label, self.group) if name is not None))
+
+    def sample(
+        self, row: Mapping[Any, Any], unnamed: str, folder: Place = Path(), classes: Sequence[str] = ()
+    ) -> Sample:
+        """An image is encoded bytes, a path from `folder`, Hugging Face's struct of the two, or already decoded."""
+        data: Any = row[self.image]
+        name = None
+        if isinstance(data, Mapping):
+            name = data.get("path")
+            data = name if data.get("bytes") is None else data["bytes"]
+        if isinstance(data, str | Path) and data:
+            data = find(data, folder)
+            name = name if isinstance(data, ImageError) else str(data)
+        return Sample(name or unnamed, data, as_text(row.get(self.label), classes), as_text(row.get(self.group)))
+
+
+def named(names: Iterable[Any], wanted: Iterable[str]) -> Any:
+    """The name that is the first of `wanted`, whatever its case and spacing; or None."""
+    headings = {heading(str(name)): name for name in reversed(list(names))}
+    return next((headings[name] for name in wanted if name in headings), None)
+
+
+def find(name: str | Path, folder: Place) -> Place | ImageError:
+    """A file that a table names."""
+    try:
+        place = locate(name)
+    except WhyoodError as error:
+        return ImageError(str(error))
+    return place if is_url(name) or (isinstance(place, Path) and place.is_absolute()) else folder / str(name)
+
+
+def as_text(value: Any, classes: Sequence[str] = ()) -> str | None:
+    """A label or group; None where it is missing or is not one value. `classes` are the names of whole numbers."""
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        value = value.item() if math.prod(value.shape) == 1 else None
+    if isinstance(value, float):
+        value = None if math.isnan(value) else int(value) if value.is_integer() else value
+    if isinstance(value, int) and classes:
+        value = classes[value] if 0 <= value < len(classes) else None
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    if value is None or isinstance(value, list | tuple | Mapping):
+        return None
+    return str(value) or None

@@ -1,0 +1,187 @@
+"""Images that the caller holds: PIL images, arrays, tensors, Datasets, DataLoaders, tables and lists of them."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, default_collate
+
+from whyood.errors import ImageError, UsageError, some
+from whyood.images.decoding.decode import check_pixels
+from whyood.images.decoding.formats import FORMATS
+from whyood.images.locations import cause
+from whyood.images.readers.columns import IMAGES, LABELS, Columns, as_text, named
+from whyood.images.sample import Sample, Source
+
+
+def open_memory(images: Any, groups: str | None = None) -> Source:
+    """Inputs without a path are named by their position, as in `[17]`. `groups` is "folder", or a column."""
+    name, images = f"the {type(images).__name__}", _plain(images)
+    loader = images if isinstance(images, DataLoader) else None
+    classes = _class_names(images if loader is None else loader.dataset)
+    unread = [images] if isinstance(images, Iterator) else None
+
+    @lru_cache(4)
+    def columns_of(keys: tuple[Any, ...]) -> Columns:
+        return Columns.of(keys, name, None if groups == "folder" else groups)
+
+    def samples() -> Iterator[Sample]:
+        if unread == []:
+            raise UsageError(f"{name} has been read already: give a list")
+        batched = loader is not None and loader.batch_sampler is not None
+        for number, item in enumerate(_unbatch(images) if batched else _items(unread.pop() if unread else images)):
+            row = _as_row(item)
+            sample = item if isinstance(item, Sample) else None
+            yield sample or _sample(columns_of(tuple(row)), row, number, classes, groups, isinstance(images, Sequence))
+
+    return Source(name, samples, len(images) if isinstance(images, Sized) and loader is None else None)
+
+
+def _plain(images: Any) -> Any:
+    """Something that yields one item an image."""
+    hugging_face = sys.modules.get("datasets")
+    if isinstance(images, Mapping) and any(_is_dataset(part, hugging_face) for part in images.values()):
+        raise UsageError(f"choose one of the splits {some(images)}, as in data[{next(iter(images))!r}]")
+    if _is_dataset(images, hugging_face):
+        return _encoded(images, hugging_face)
+    if type(images).__name__ == "DataFrame" and hasattr(images, "itertuples"):
+        return images.astype(object).where(images.notna(), None).to_dict("records")
+    if isinstance(images, pa.Table):
+        return images.to_pylist()
+    if _is_one_image(images) or isinstance(images, Mapping):
+        return [images]
+    if not isinstance(images, Iterable | Dataset):
+        raise UsageError(f"can't read images from a {type(images).__name__}")
+    return images
+
+
+def _is_dataset(value: Any, hugging_face: Any) -> bool:
+    return isinstance(value, tuple(getattr(hugging_face, kind, ()) for kind in ("Dataset", "IterableDataset")))
+
+
+def _encoded(dataset: Any, hugging_face: Any) -> Any:
+    """Its files as they are, for our decoder to read; unless the caller has set a transform."""
+    if getattr(dataset, "format", {}).get("type") == "custom":
+        return dataset
+    columns = [name for name, kind in (dataset.features or {}).items() if isinstance(kind, hugging_face.Image)]
+    for name in columns:
+        dataset = dataset.with_format(None).cast_column(name, hugging_face.Image(decode=False))
+    if len(columns) == 1 and named(dataset.features, IMAGES) is None:
+        return dataset.rename_column(columns[0], IMAGES[0])
+    return dataset
+
+
+def _is_one_image(value: Any) -> bool:
+    if isinstance(value, np.ndarray | Tensor):
+        # Three axes are one image where one end looks like channels, and else a stack of grey images.
+        return value.ndim == 2 or (value.ndim == 3 and (value.shape[-1] in (1, 3, 4) or value.shape[0] == 3))
+    return isinstance(value, Image.Image | bytes)
+
+
+def _items(images: Any) -> Iterable[Any]:
+    if isinstance(images, Dataset) and not isinstance(images, IterableDataset) and isinstance(images, Sized):
+        return (_item(images, index) for index in range(len(images)))
+    return images
+
+
+def _item(dataset: Any, index: int) -> Any:
+    """Where torchvision's ImageFolder would only load a file, our decoder does. Its rows are named by their files."""
+    while type(dataset) is Subset:
+        dataset, index = dataset.dataset, int(dataset.indices[index])
+    file = dataset.samples[index] if type(dataset).__name__ == "ImageFolder" and hasattr(dataset, "loader") else None
+    if file and not (dataset.transform or dataset.target_transform) and dataset.loader.__name__ == "default_loader":
+        return file
+    try:
+        item = dataset[index]
+    except OSError as error:  # a damaged or missing file
+        item = (ImageError(cause(error)), None)
+    return Sample(file[0], item[0], as_text(item[1], dataset.classes)) if file else item
+
+
+def _unbatch(loader: DataLoader) -> Iterator[Any]:
+    for batch in loader:
+        if isinstance(batch, Mapping):
+            columns = {key: column for key, column in batch.items() if not isinstance(column, Mapping)}
+            if (image := named(batch, IMAGES)) not in (None, *columns):  # a struct of bytes and paths
+                columns[image] = batch[image]["bytes"]
+            yield from (dict(zip(columns, row, strict=True)) for row in zip(*_as_long(columns), strict=True))
+        elif _is_in_columns(batch, default=loader.collate_fn is default_collate):
+            yield from zip(*_as_long(dict(enumerate(batch[:2]))), strict=True)
+        else:
+            yield from batch
+
+
+def _as_long(columns: dict[Any, Any]) -> list[Any]:
+    """Each column that has a value for every image, and blanks in place of any other."""
+    count = len(columns[named(columns, IMAGES) or next(iter(columns))])
+    fits = [isinstance(column, Sized) and not isinstance(column, Mapping) for column in columns.values()]
+    return [c if fit and len(c) == count else [None] * count for c, fit in zip(columns.values(), fits, strict=True)]
+
+
+def _is_in_columns(batch: Any, *, default: bool) -> bool:
+    """Whether a batch is (images, labels), and not a list of items."""
+    if not isinstance(batch, list | tuple):
+        return False
+    first = batch[0]
+    if default:
+        return not isinstance(first, str | bytes)
+    if isinstance(first, np.ndarray | Tensor):
+        return first.ndim == 4 or (len(batch) == 2 and np.ndim(batch[1]) == 1)
+    if isinstance(batch, list) and isinstance(first, tuple):  # pairs, unless the second starts with no image
+        return len(batch) == 2 and _is_one_image(first[0]) and not _is_one_image(batch[1][0])
+    return isinstance(first, list | tuple)
+
+
+def _as_row(item: Any) -> Mapping[Any, Any]:
+    """From `image`, `(image, label, ...)` or a mapping, which may be Hugging Face's struct itself."""
+    if isinstance(item, Mapping):
+        return {"image": item} if "bytes" in item else item
+    if isinstance(item, tuple | list) and item:
+        return dict(zip(("image", "label"), item, strict=False))
+    return {"image": os.fspath(item) if isinstance(item, os.PathLike) else item}
+
+
+def _class_names(dataset: Any) -> Sequence[str]:
+    """From torchvision's `classes`, also through a Subset, or from a Hugging Face ClassLabel."""
+    while not hasattr(dataset, "classes") and isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    if isinstance(features := getattr(dataset, "features", None), Mapping):
+        return list(getattr(features.get(named(features, LABELS)), "names", ()))
+    classes = getattr(dataset, "classes", ()) if isinstance(dataset, Dataset) else ()
+    return list(classes) if isinstance(classes, Iterable) else ()
+
+
+def _sample(
+    columns: Columns, row: Mapping[Any, Any], number: int, classes: Sequence[str], groups: str | None, held: bool
+) -> Sample:
+    file = getattr(row[columns.image], "filename", None)
+    sample = columns.sample(row, file if file and isinstance(file, str) else f"[{number}]", Path(), classes)
+    if isinstance(sample.data, Image.Image):
+        sample.data = _own(sample.data, held)
+    if groups == "folder":
+        if sample.path == f"[{number}]":
+            raise UsageError("images in memory have no folders: give groups as a list")
+        sample.group = str(Path(sample.path).parent)
+    return sample
+
+
+def _own(image: Any, held: bool) -> Any:
+    """Decoding happens later, in a thread, by when a generator may have closed the image or moved to another frame.
+
+    One that is `held` in a list and not loaded yet is read from its file, and so stays unloaded.
+    """
+    try:
+        unloaded = getattr(image, "tile", None) and image.format in (*FORMATS, "MPO") and not image.tell()
+        if held and unloaded and isinstance(image.filename, str) and Path(image.filename).is_file():
+            return Path(image.filename)
+        check_pixels(*image.size)
+        return image.copy()
+    except Exception as error:  # Pillow's plugins raise many types on damaged files
+        return ImageError(cause(error))

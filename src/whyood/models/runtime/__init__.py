@@ -1,0 +1,1 @@
+"""Running a model: the `Runner` interface, and a file for each runtime."""

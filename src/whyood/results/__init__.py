@@ -1,0 +1,1 @@
+"""Verdicts, summaries and explanations, as plain data."""
