@@ -1,1 +1,1 @@
-"""Measurements beside peers. Run each as `python -m benchmarks.NAME` from the repository's root."""
+"""Measurements beside peers. `python -m benchmarks` lists them."""

@@ -1,29 +1,25 @@
-"""What each part of the default adds, on the tasks that it was designed on.
-
-python -m benchmarks.accuracy.ablation
-"""
-
-from contextlib import ExitStack
-from unittest.mock import patch
+"""What each part of the default adds, on the tasks that it was designed on."""
 
 import numpy as np
 
 from benchmarks.common import tasks
-from benchmarks.common.readings import print_by_task, read
+from benchmarks.common.readings import read_task
+from benchmarks.common.tables import print_by_task
 from whyood.detectors import Context
 from whyood.detectors.auto import Auto
-from whyood.detectors.auto.whole import Whole
+from whyood.detectors.auto.settings import AutoSettings
+from whyood.detectors.auto.whole import WholeImage
 from whyood.detectors.numerics.fusion import Fusion
-from whyood.ensemble.ensemble import Panel
+from whyood.ensemble.pipeline import open_pipeline
 from whyood.evaluation.metrics import auroc
-from whyood.monitor.fitting import grouped
+from whyood.monitor.fitting import group_images
 
-# Each refits the whole-image evidence with some of the package's constants changed.
+# Each refits the whole-image evidence with other constants.
 REFITS = {
-    "no class votes": {"whole._BESIDE_LABELS": 1e6, "whole._WITHOUT_LABELS": 1e6},
-    "no neighbours": {"whole._BESIDE_LABELS": 0.0, "whole._WITHOUT_LABELS": 0.0},
-    "no layout": {"whole._LAYOUT": 0.0},
-    "no clusters": {"kinds._COUNTS": ()},
+    "no class votes": AutoSettings(neighbours_with_labels=1e6, neighbours_without_labels=1e6),
+    "no neighbours": AutoSettings(neighbours_with_labels=0, neighbours_without_labels=0),
+    "no layout": AutoSettings(layout=0),
+    "no clusters": AutoSettings(cluster_counts=()),
 }
 
 
@@ -34,17 +30,14 @@ def measured(sides):
 def variants(train, sides, context):
     auto = Auto().fit(train, context)
     fusion = Fusion(**auto.fusion_)
-    standard = [fusion.standardise(auto.evidence_scores(side)) for side in sides]
-    region = fusion.standardise([0, np.median(auto.members_[1]["learned"]["normal_"]), 0])[1]
+    standard = [fusion.standardise(auto.score_evidence(side)) for side in sides]
+    region = fusion.standardise([0, np.median(auto.patch.normal_), 0])[1]
     found = {"the default": measured(standard)}
-    for name, changes in REFITS.items():
-        with ExitStack() as stack:
-            for constant, value in changes.items():
-                stack.enter_context(patch(f"whyood.detectors.auto.{constant}", value))
-            whole = Whole().fit(train, context)
-            columns = [z.copy() for z in standard]
-            for z, side in zip(columns, sides, strict=True):
-                z[:, 0] = Fusion.fit(whole.normal_[:, None]).standardise(whole.score(side)[:, None])[:, 0]
+    for name, constants in REFITS.items():
+        whole = type("Ablated", (WholeImage,), {"constants": constants})().fit(train, context)
+        columns = [z.copy() for z in standard]
+        for z, side in zip(columns, sides, strict=True):
+            z[:, 0] = Fusion.fit(whole.normal_[:, None]).standardise(whole.score(side)[:, None])[:, 0]
         found[name] = measured(columns)
     local = Auto(local=False).fit(train, context)
     return found | {
@@ -58,13 +51,14 @@ def variants(train, sides, context):
 
 
 def main():
-    panel, results = Panel(), {}
+    pipeline, results = open_pipeline(), {}
     for name, task in tasks.development().items():
-        train, *sides = read(panel, task)
+        train, *sides = read_task(pipeline, task)
         signals = [side.store.take(slice(None)) for side in sides]
-        results[name] = variants(grouped(train).store, signals, Context(network=panel.network))
+        results[name] = variants(
+            group_images(train, pipeline.detectors).store, signals, Context(network=pipeline.models.network)
+        )
     print_by_task(results)
 
 
-if __name__ == "__main__":
-    main()
+PARTS = [main]

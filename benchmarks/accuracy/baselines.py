@@ -1,19 +1,20 @@
 """AUROC of the baselines beside pytorch-ood 0.4's, on the same features of real images.
 
-python -m benchmarks.accuracy.baselines [--model HUB_ID] [--gradients] [TASK...]
-
 The head is a linear probe on the task's classes. The peer has the settings of whyood's defaults.
 """
 
-import argparse
+from typing import Annotated
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
+from typer import Argument, Option
 
+from benchmarks.common.tables import print_table
 from benchmarks.speed.detectors import NAMES
 from tests.support import data
 from tests.support.peer_detectors import Rows, fit_peer, linear
-from whyood.ensemble.ensemble import Panel
+from whyood.ensemble.ensemble import Ensemble
+from whyood.ensemble.pipeline import open_pipeline
 from whyood.models.options import ModelOptions
 
 SHARED = NAMES.split()
@@ -24,13 +25,13 @@ def auroc(normal, unusual):
     return f"{100 * roc_auc_score(truth, np.concatenate([normal, unusual])):.1f}"
 
 
-def compare(panel, task):
+def compare(pipeline, task):
     """For each detector, its AUROC and the peer's."""
     train, *tests = data.task(task)
-    train, tests = panel.read(train, fitting=True), [panel.read(test) for test in tests]
-    panel.fit(train)
-    scores = [panel.score(test.store) for test in tests]
-    head = linear(panel.head.weight, panel.head.bias)
+    train, tests = pipeline.read_for_fitting(train), [pipeline.read_for_scoring(test) for test in tests]
+    ensemble = Ensemble.fit(pipeline, train)
+    scores = [ensemble.score(test.store) for test in tests]
+    head = linear(ensemble.space.head.weight, ensemble.space.head.bias)
 
     def rows(reading):
         features = reading.store.gather("features")
@@ -41,21 +42,21 @@ def compare(panel, task):
         return auroc(*(score(rows(test)) for test in tests))
 
     return {
-        name: (auroc(*(side[name] for side in scores)), peers(name) if name in SHARED else "")
-        for name in panel.detectors
+        name: (auroc(*(side[name] for side in scores)), peers(name) if name in SHARED else "") for name in scores[0]
     }
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tasks", nargs="*", default=["imagenette-textures", "imagenette-dogs"])
-    parser.add_argument("--model", default="timm/resnet50.a1_in1k")
-    parser.add_argument("--gradients", action="store_true", help="add odin and adascale, which take far longer")
-    options = parser.parse_args()
-    names = [*SHARED, "mds++", "rmds++", "centroid", "gram", "fnrd", *(["odin", "adascale"] * options.gradients)]
-    panel = Panel(names, ModelOptions(model=options.model))
-    columns = [compare(panel, task) for task in options.tasks]
-    print("| Method |", *(f"{task} | Peer's |" for task in options.tasks))
-    print("|---|" + "---|---|" * len(columns))
-    for name in names:
-        print(f"| {name} |", *("{} | {} |".format(*column[name]) for column in columns))
+def main(
+    tasks: Annotated[list[str] | None, Argument()] = None,
+    model: str = "timm/resnet50.a1_in1k",
+    gradients: Annotated[bool, Option(help="Add odin and adascale, which take far longer.")] = False,
+):
+    tasks = tasks or ["imagenette-textures", "imagenette-dogs"]
+    names = [*SHARED, "mds++", "rmds++", "centroid", "gram", "fnrd", *(["odin", "adascale"] * gradients)]
+    pipeline = open_pipeline(names, ModelOptions(model))
+    columns = [compare(pipeline, task) for task in tasks]
+    headings = ["Method", *(heading for task in tasks for heading in (task, "Peer's"))]
+    print_table(headings, [[name, *(cell for column in columns for cell in column[name])] for name in names])
+
+
+PARTS = [main]

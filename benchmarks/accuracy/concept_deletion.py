@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.support import data
 from whyood.detectors import VCN
-from whyood.ensemble.ensemble import Panel
+from whyood.ensemble.pipeline import open_pipeline
 
 
 def without(found, concept):
@@ -15,12 +15,12 @@ def without(found, concept):
 
 
 def main():
-    panel, random, falls = Panel(["vcn"]), np.random.default_rng(0), {}
+    pipeline, random, falls = open_pipeline(["vcn"]), np.random.default_rng(0), {}
     normal, unusual = (
-        panel.read(data.images(f"scenes/{split}.parquet", [label], most=most)).store.signals.objects
+        pipeline.read_for_scoring(data.images(f"scenes/{split}.parquet", [label], most=most)).store.signals.objects
         for split, label, most in (("train", "living_room", 300), ("test", "dining_room", 100))
     )
-    names = panel.finder.vocabulary
+    names = pipeline.models.finder.vocabulary
     detector = VCN().fit(objects=normal, vocabulary=names)
     for found in unusual:
         evidence = detector.explain(found)
@@ -37,5 +37,4 @@ def main():
         print(f"  it falls further in {(blamed > other).sum()} of {len(pairs)} images")
 
 
-if __name__ == "__main__":
-    main()
+PARTS = [main]

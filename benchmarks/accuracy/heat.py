@@ -1,7 +1,4 @@
-"""Whether the default's heat map points at the cause, beside a peak put down at random.
-
-python -m benchmarks.accuracy.heat
-"""
+"""Whether the default's heat map points at the cause, beside a peak put down at random."""
 
 import io
 
@@ -11,7 +8,7 @@ from PIL import Image
 from torch.nn.functional import adaptive_max_pool2d, max_pool2d
 
 from benchmarks.common import tasks
-from benchmarks.common.readings import print_rows
+from benchmarks.common.tables import print_table
 from tests.support import data
 from whyood import Monitor
 from whyood.images import Source
@@ -55,8 +52,7 @@ def main():
     train, normal, _ = data.task("living-dining")
     scenes, masks = tasks.pasted(list(normal), list(data.images("imagewoof/test.parquet", most=normal.total)))
     rows.append(measure("dogs pasted into rooms: inside", train, scenes, [inside(mask) for mask in masks]))
-    print_rows(["Peak of the heat map", "Flagged", "Right", "Right, where the reason is a region", "At random"], rows)
+    print_table(["Peak of the heat map", "Flagged", "Right", "Right, where the reason is a region", "At random"], rows)
 
 
-if __name__ == "__main__":
-    main()
+PARTS = [main]

@@ -1,12 +1,5 @@
-"""CODE's figures: python -m benchmarks.accuracy.patterns detection|defaults|deletion|speed
+"""CODE's accuracy, the effects of its settings, whether its regions are true, and its speed."""
 
-detection  AUROC on the suite's two Imagenette tasks
-defaults   the settings' effects, on Imagenette's training file alone
-deletion   whether deleting a highlighted region raises the score more than deleting another of its size
-speed      training and scoring on made-up maps, beside a plain autograd version of the paper
-"""
-
-import argparse
 import io
 import tempfile
 import time
@@ -22,30 +15,38 @@ from sklearn.metrics import roc_auc_score
 
 from tests.support import data
 from tests.support.masks import centred, moved, region
-from whyood.detectors import CODE, Context, Need, Signals, Store, create
-from whyood.ensemble.ensemble import Panel
+from whyood.detectors import CODE, Context, Need, Signals, Store, create_detector
+from whyood.ensemble.ensemble import Ensemble
+from whyood.ensemble.pipeline import open_pipeline
 from whyood.ensemble.probe import fit_probe
 from whyood.models.options import ModelOptions
+
+RESNET = "timm/resnet50.a1_in1k"
 
 
 def auroc(normal, unusual):
     return 100 * roc_auc_score([0] * len(normal) + [1] * len(unusual), np.concatenate([normal, unusual]))
 
 
-def detection(options):
+def detection(model: str = RESNET):
+    """AUROC on the suite's two Imagenette tasks."""
     train, normal, dogs = data.task("imagenette-dogs")
-    panel = Panel(["code", "code:top_class=true", "code:start=random"], options)
-    panel.fit(panel.read(train, fitting=True))
+    pipeline = open_pipeline(["code", "code:top_class=true", "code:start=random"], ModelOptions(model))
+    ensemble = Ensemble.fit(pipeline, pipeline.read_for_fitting(train))
     sets = normal, dogs, data.task("imagenette-textures")[2]
-    normal, dogs, textures = (panel.score(panel.read(images).store) for images in sets)
+    normal, dogs, textures = (ensemble.score(pipeline.read_for_scoring(images).store) for images in sets)
     print(f"{'':28}dogs  textures")
     for name in normal:
         print(f"{name:28}{auroc(normal[name], dogs[name]):.1f}  {auroc(normal[name], textures[name]):.1f}")
 
 
-def defaults(options, sizes=(100, 30), seeds=2):
-    """Five classes are known. 60 other images of each are normal, and 60 of each other class are unusual."""
-    store = Panel("code", options).read(data.task("imagenette-dogs")[0], fitting=True).store
+def defaults(model: str = RESNET, seeds: int = 2):
+    """The settings' effects, on Imagenette's training file alone.
+
+    Five classes are known. 60 other images of each are normal, and 60 of each other class are unusual.
+    """
+    sizes = 100, 30
+    store = open_pipeline("code", ModelOptions(model)).read_for_fitting(data.task("imagenette-dogs")[0]).store
     store = store.only(Need.MAPS | Need.FEATURES)
     rows = [(store.gather("labels") == number).nonzero()[:, 0] for number in range(10)]
     specs = "code", "code:start=random", "code:epochs=30,batch=32,start=random"
@@ -56,10 +57,10 @@ def defaults(options, sizes=(100, 30), seeds=2):
         train = replace(train, labels=torch.arange(5).repeat_interleave(sizes[size]))
         normal, unusual = (store.take(torch.cat([rows[number][140:] for number in half])) for half in halves)
         context = Context(head=fit_probe(Store(train), 5), seed=seed)
-        for place, spec in enumerate(specs):
-            detector = create(spec).fit(train, context)
+        for number, spec in enumerate(specs):
+            detector = create_detector(spec).fit(train, context)
             shown = [detector.explain(normal[[row]]).findings for row in range(0, len(normal), 5)]
-            found[place, size, seed] = (
+            found[number, size, seed] = (
                 auroc(detector.score(normal), detector.score(unusual)),
                 100 * np.mean([[not finding.present for finding in findings] for findings in shown]),
                 np.mean([len({finding.cell for finding in findings}) for findings in shown]),
@@ -69,13 +70,13 @@ def defaults(options, sizes=(100, 30), seeds=2):
         print(f"{spec:38}" + "    ".join("{:.1f} {:.0f}% {:.1f}".format(*figures) for figures in means))
 
 
-def deletion(options, count=20):
-    """Each found pattern's region in normal test images is painted with the image's mean colour."""
+def deletion(model: str = RESNET, count: int = 20):
+    """Whether painting a highlighted region in the image's mean colour raises the score more than painting another."""
     train, normal, _ = data.task("imagenette-dogs")
-    panel = Panel("code", options, keep_images=False)
-    panel.fit(panel.read(train, fitting=True))
-    detector, random = panel.detectors["code"], np.random.default_rng(0)
-    images = panel.complete(panel.read(list(normal)[:count], fitting=True).store.take(slice(None)))
+    pipeline = open_pipeline("code", ModelOptions(model))
+    ensemble = Ensemble.fit(pipeline, pipeline.read_for_fitting(train))
+    detector, random = ensemble.detectors.scoring["code"], np.random.default_rng(0)
+    images = ensemble.add_logits(pipeline.read_for_fitting(list(normal)[:count]).store.take(slice(None)))
     before = detector.score(images)
     print("mean rise in score      highlighted  moved  centred   images where it beats moved, centred")
     for name, samples in (("SmoothGrad", 10), ("feature map", 0)):
@@ -87,7 +88,7 @@ def deletion(options, count=20):
             if masks:
                 masks = torch.stack([each for mask in masks for each in (mask, moved(mask, random), centred(mask))])
                 painted = torch.where(masks[:, None], pixels.float().mean((1, 2), keepdim=True).byte(), pixels)
-                after = detector.score(panel.complete(panel.network.run(painted, Need.MAPS)))
+                after = detector.score(ensemble.add_logits(pipeline.models.network.run(painted, Need.MAPS)))
                 rises.append(after.reshape(-1, 3).mean(0) - before[row])
         rises = np.array(rises)
         wins = [
@@ -106,8 +107,8 @@ def plain_training(maps, labels, classes, steps, batch=32):
         if step == 0:
             start = time.process_time()
         rows = torch.randint(len(maps), (batch,))
-        own = layer(maps[rows].float()).unflatten(1, (classes, 4))[torch.arange(batch), labels[rows]]
-        shares = own.flatten(2).softmax(2).view_as(own)
+        matches = layer(maps[rows].float()).unflatten(1, (classes, 4))[torch.arange(batch), labels[rows]]
+        shares = matches.flatten(2).softmax(2).view_as(matches)
         locality = -torch.nn.functional.avg_pool2d(shares, 3, 1, 1, divisor_override=1).amax((2, 3)).mean()
         optimiser.zero_grad()
         (locality + (shares.sum(1).amax((1, 2)) - 1).relu().mean()).backward()
@@ -115,8 +116,11 @@ def plain_training(maps, labels, classes, steps, batch=32):
     return (time.process_time() - start) / (steps * batch)
 
 
-def speed(_):
-    """ResNet-50's shape in bfloat16, in a store that is on disk. The pictures are real. Times are the processor's."""
+def speed():
+    """Training and scoring beside a plain autograd version of the paper, in the processor's time.
+
+    The maps are made up, of ResNet-50's shape in bfloat16, in a store that is on disk. The pictures are real.
+    """
     photos = torch.stack(
         [
             torch.from_numpy(np.array(Image.open(io.BytesIO(sample.data)).convert("RGB"))).permute(2, 0, 1)
@@ -144,11 +148,4 @@ def speed(_):
         )
 
 
-if __name__ == "__main__":
-    parts = {part.__name__: part for part in (detection, defaults, deletion, speed)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="+", choices=parts)
-    parser.add_argument("--model", default="timm/resnet50.a1_in1k")
-    arguments = parser.parse_args()
-    for name in arguments.parts:
-        parts[name](ModelOptions(arguments.model))
+PARTS = [detection, defaults, deletion, speed]

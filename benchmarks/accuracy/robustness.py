@@ -1,9 +1,5 @@
-"""How the default stands up to foreign images, perturbations and other models, and what it costs.
+"""How the default stands up to foreign images, perturbations and other models, and what it costs."""
 
-python -m benchmarks.accuracy.robustness [foreign] [perturb] [models] [guard] [cost]
-"""
-
-import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -11,12 +7,13 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.common.readings import panel_aurocs, print_by_task, print_rows, read
+from benchmarks.common.readings import measure_aurocs, read_task
+from benchmarks.common.tables import print_by_task, print_table
 from benchmarks.common.tasks import development
 from tests.support import data
 from whyood.detectors import Context, Need
 from whyood.detectors.auto import Auto
-from whyood.ensemble.ensemble import Panel
+from whyood.ensemble.pipeline import open_pipeline
 from whyood.evaluation.consistency import perturb as run_perturbations
 from whyood.images import Source, decode
 from whyood.models.options import ModelOptions
@@ -26,7 +23,7 @@ _RESNET = "timm/resnet18.a1_in1k"
 
 def foreign():
     """AUROC after fitting on training images of which 1 in 20 is unusual, with a label drawn from the rest."""
-    panel, results, tasks = Panel(), {}, development()
+    pipeline, results, tasks = open_pipeline(), {}, development()
     for name in ("living room", "church", "rooms", "dogs", "CIFAR", "CIFAR, no labels", "digits", "drawn defects"):
         train, normal, unusual = map(list, tasks[name])
         count = len(train) // 19
@@ -34,7 +31,7 @@ def foreign():
         results[name] = {}
         for row, samples in (("clean", train), ("5% foreign", mixed)):
             task = [Source.of(name, side) for side in (samples, normal, unusual[count:])]
-            results[name][row] = panel_aurocs(panel, read(panel, task))["auto"]
+            results[name][row] = measure_aurocs(pipeline, read_task(pipeline, task))["auto"]
     print_by_task(results)
 
 
@@ -46,30 +43,30 @@ def perturb():
 def models():
     """On a ResNet-18's features."""
     options, tasks = ModelOptions(model=_RESNET), development()
-    panel = Panel(["auto", "auto:local=false", "knn"], options)
+    pipeline = open_pipeline(["auto", "auto:local=false", "knn"], options)
     names = ("living room", "rooms", "digits", "drawn defects")
-    print_by_task({name: panel_aurocs(panel, read(panel, tasks[name])) for name in names})
+    print_by_task({name: measure_aurocs(pipeline, read_task(pipeline, tasks[name])) for name in names})
 
 
 def guard():
     """Beside a ResNet-18's own 1,000 classes, with fewer normal images than that."""
     options = ModelOptions(model=_RESNET)
     known = [replace(sample, label=None) for sample in data.images("imagenet_1k_samples/samples.parquet")]
-    panel, results = Panel(["auto:local=false", "knn", "maxlogit", "msp"], options), {}
+    pipeline, results = open_pipeline(["auto:local=false", "knn", "maxlogit", "msp"], options), {}
     for name, file in (("flowers", "flowers/test.parquet"), ("scenes", "scenes128/train.parquet")):
         task = Source.of("train", known[:700]), Source.of("normal", known[700:]), data.images(file, most=200)
-        results[name] = panel_aurocs(panel, read(panel, task))
+        results[name] = measure_aurocs(pipeline, read_task(pipeline, task))
     print_by_task(results)
 
 
 def cost():
     """On one core: the time in the taps and in `score`, as a share of the model's own."""
     torch.set_num_threads(1)
-    panel, rows = Panel(), []
-    network, context = panel.network, Context(network=panel.network)
+    pipeline, rows = open_pipeline(), []
+    network, context = pipeline.models.network, Context(network=pipeline.models.network)
     for name in ("imagenette-dogs", "digits-open-set", "tile-defects"):
         source = data.task(name)[0]
-        store, auto = panel.read(source, fitting=True).store, Auto()
+        store, auto = pipeline.read_for_fitting(source).store, Auto()
         start = time.process_time()
         auto.fit(store, context)
         row = [name, len(store), time.process_time() - start]
@@ -89,7 +86,7 @@ def cost():
         with tempfile.TemporaryDirectory() as folder:
             auto.save(Path(folder, "auto"))
             rows.append([*row, Path(folder, "auto").stat().st_size / 1e6])
-    print_rows(["Normal set", "Images", "Fit, s", "Scoring 32", "Scoring 1", "File, MB"], rows)
+    print_table(["Normal set", "Images", "Fit, s", "Scoring 32", "Scoring 1", "File, MB"], rows)
 
 
 def _timed(reduce, spent):
@@ -102,7 +99,4 @@ def _timed(reduce, spent):
     return timed
 
 
-if __name__ == "__main__":
-    parts = {part.__name__: part for part in (foreign, perturb, models, guard, cost)}
-    for part in sys.argv[1:] or parts:
-        parts[part]()
+PARTS = [foreign, perturb, models, guard, cost]

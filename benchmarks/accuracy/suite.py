@@ -1,22 +1,20 @@
 """The default beside PyOD and pytorch-ood on the eight tasks of suite.json, and its false alarms.
 
-    python -m benchmarks.accuracy.suite [accuracy] [alarms] [held-back]
-
 The peers get whyood's own features (DINOv2-small's class token of the whole frame, in bfloat16 where the
 processor has it) in place of their float32 pipelines, so only the methods differ. They fit on all the training
 images, while a Monitor keeps a quarter for its threshold.
 """
 
-import sys
-
 import numpy as np
 import torch
 from scipy.stats import betabinom
 
-from benchmarks.common.readings import panel_aurocs, print_by_task, print_rows, read
+from benchmarks.common import tasks as other_tasks
+from benchmarks.common.readings import measure_aurocs, read_task
+from benchmarks.common.tables import print_by_task, print_table
 from tests.support import data
 from whyood import Monitor
-from whyood.ensemble.ensemble import Panel
+from whyood.ensemble.pipeline import open_pipeline
 from whyood.errors import WhyoodError
 from whyood.evaluation.metrics import auroc
 from whyood.images import Source
@@ -40,21 +38,21 @@ def peers(readings):
     return {name: 100 * auroc(*(np.asarray(score(side)) for side in sides)) for name, score in scorers.items()}
 
 
-def accuracy(tasks):
-    panel, results = Panel(), {}
+def compare(tasks):
+    pipeline, results = open_pipeline(), {}
     for name, task in tasks.items():
-        monitor, readings = Monitor().fit(task[0]), read(panel, task)
+        monitor, readings = Monitor().fit(task[0]), read_task(pipeline, task)
         results[name] = {
             "whyood Monitor": 100 * auroc(monitor.score(task[1]).scores, monitor.score(task[2]).scores),
-            "whyood, fitted on all": panel_aurocs(panel, readings)["auto"],
+            "whyood, fitted on all": measure_aurocs(pipeline, readings)["auto"],
             **peers(readings),
         }
     print_by_task(results)
 
 
-def alarms(tasks):
+def alarms():
     """Alarms on a task's normal images share one threshold, so their number is beta-binomial."""
-    distinct = {tuple(sample.path for sample in task[1]): task for task in tasks.values()}
+    distinct = {tuple(sample.path for sample in task[1]): task for task in read_suite().values()}
     rows = []
     for rate, most in ((0.05, None), (0.01, None), (0.05, 100)):
         counts, chances = [], np.ones(1)
@@ -75,18 +73,21 @@ def alarms(tasks):
         rows.append(
             [f"{rate:.0%}", most or "all", found, f"{low:.1%} to {high:.1%}", " ".join(str(n) for n, _ in counts)]
         )
-    print_rows(["Asked", "Normal images", "Found", "95% interval", "Alarms by task"], rows)
+    print_table(["Asked", "Normal images", "Found", "95% interval", "Alarms by task"], rows)
 
 
-def main(parts):
-    tasks = {name: data.task(name) for name in data.suite()["tasks"]}
-    if "accuracy" in parts:
-        accuracy(tasks)
-    if "alarms" in parts:
-        alarms(tasks)
-    if "held-back" in parts:
-        accuracy(held_back())
+def read_suite():
+    return {name: data.task(name) for name in data.suite()["tasks"]}
 
 
-if __name__ == "__main__":
-    main(sys.argv[1:] or ["accuracy", "alarms", "held-back"])
+def accuracy():
+    """AUROC on the suite's tasks."""
+    compare(read_suite())
+
+
+def held_back():
+    """AUROC on class splits that had no part in the design."""
+    compare(other_tasks.held_back())
+
+
+PARTS = [accuracy, alarms, held_back]

@@ -1,20 +1,18 @@
-"""The default monitor on data as people have it: bursts of frames, and sets that nobody has cleaned.
-
-python -m benchmarks.accuracy.verdicts bursts|uncleaned [TASK...]
-"""
+"""The default monitor on data as people have it: bursts of frames, and sets that nobody has cleaned."""
 
 import io
-import sys
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 from PIL import Image, ImageEnhance
 from sklearn.metrics import roc_auc_score
+from typer import Argument
 
 from tests.support import data
 from whyood import Monitor
 from whyood.images import Source, decode
-from whyood.results.calibration import to_hold_out
+from whyood.results.calibration import count_to_hold_out
 
 RATE = 0.05
 SCENES, FRAMES, NEW, SEEDS = 80, 10, 120, 5
@@ -33,10 +31,10 @@ def jittered(sample, random):
     return replace(sample, data=encoded.getvalue())
 
 
-def bursts(tasks):
+def bursts(tasks: Annotated[list[str] | None, Argument()] = None):
     """Each normal image is present as ten frames, shuffled, and no groups are given."""
     rates = []
-    for name in tasks:
+    for name in tasks or data.suite()["tasks"]:
         (train, normal, _), random = data.task(name), np.random.default_rng(0)
         frames = [jittered(sample, random) for sample in list(train)[:SCENES] for _ in range(FRAMES)]
         frames = Source.of(name, [frames[row] for row in random.permutation(len(frames))])
@@ -50,15 +48,15 @@ def bursts(tasks):
 
 def interval(tasks):
     """Where the pooled rate of an exact monitor would fall, by simulating these sizes."""
-    random, held = np.random.default_rng(0), to_hold_out(SCENES, RATE)
+    random, held = np.random.default_rng(0), count_to_hold_out(SCENES, RATE)
     scenes = np.repeat(random.random((2000, tasks, 1, SCENES)), SEEDS, 2)
     thresholds = np.sort(random.permuted(scenes, axis=3)[..., :held])[..., [-round(RATE * (held + 1))]]
     return np.quantile((random.random((2000, tasks, 1, NEW)) > thresholds).mean((1, 2, 3)), [0.025, 0.975])
 
 
-def uncleaned(tasks):
+def uncleaned(tasks: Annotated[list[str] | None, Argument()] = None):
     """One unlabelled set with 5% foreign images, against a fit on its training images, on the same test images."""
-    for name in tasks:
+    for name in tasks or data.suite()["tasks"]:
         train, normal, unusual = (list(side) for side in data.task(name))
         train = train[: MOST_NORMAL - len(normal)]
         foreign = unusual[: round(FOREIGN / (1 - FOREIGN) * (len(train) + len(normal)))]
@@ -69,5 +67,4 @@ def uncleaned(tasks):
         print(f"{name:<22}clean fit {clean:5.1f}   check {mixed:5.1f}   {len(foreign)} foreign", flush=True)
 
 
-if __name__ == "__main__":
-    {"bursts": bursts, "uncleaned": uncleaned}[sys.argv[1]](sys.argv[2:] or data.suite()["tasks"])
+PARTS = [bursts, uncleaned]

@@ -1,4 +1,4 @@
-"""Timing whole processes and calls, and printing tables."""
+"""Timing whole processes and calls."""
 
 import os
 import subprocess
@@ -43,8 +43,11 @@ def seconds(call, repeats=1):
     return sorted(times)[repeats // 2]
 
 
-def table(headings, rows):
-    """In Markdown. `headings` are separated by bars."""
-    headings = headings.split("|")
-    lines = [headings, ["---"] * len(headings), *rows]
-    print("\n" + "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines) + "\n", flush=True)
+def best_seconds(job, budget=0.2):
+    """The least time of as many runs as start within `budget` seconds, and the result."""
+    times = []
+    while sum(times) < budget:
+        start = time.perf_counter()
+        result = job()
+        times.append(time.perf_counter() - start)
+    return min(times), result

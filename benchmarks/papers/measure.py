@@ -9,7 +9,7 @@ from whyood.detectors import DETECTORS
 from whyood.evaluation.protocols.open_set import SPLITS
 from whyood.evaluation.protocols.openood import PAPER_DETECTORS
 from whyood.evaluation.protocols.scene_pairs import INDOOR, OUTDOOR
-from whyood.evaluation.subsets import of_classes, thinned
+from whyood.evaluation.subsets import select_classes, select_evenly
 from whyood.images import Source, open_source
 
 #: CODE from random kernels, as in the paper, by each row's name on the page.
@@ -48,7 +48,7 @@ def images(name, split="test", most=None, per_class=None, where=None):
     if where is None:
         return data.images(file, most=most, per_class=per_class)
     source = open_source(data.require_root() / "data" / file, groups=where[0])
-    source = of_classes(source, {sample.label for sample in source}, per_class)
+    source = select_classes(source, {sample.label for sample in source}, per_class)
     return Source.of(file, [replace(sample, group=None) for sample in source if sample.group == where[1]][:most])
 
 
@@ -134,7 +134,7 @@ def scene_pair(normal, size, resume):
 def all_pairs(size, resume, **grid):
     labels = [{"tower": "skyscraper"}.get(scene, scene) for scene in OUTDOOR + INDOOR]
     train, test = (
-        of_classes(images("scenes128", split), labels, count)
+        select_classes(images("scenes128", split), labels, count)
         for split, count in zip(("train", "test"), size.scenes128, strict=True)
     )
     return evaluation.scene_pairs(
@@ -161,7 +161,7 @@ def wordnet(size, resume):
     source = open_source(data.require_root() / "data" / FILES["imagenet"], groups="wnid")
     labelled = Source.of(source.name, [replace(sample, label=sample.group, group=None) for sample in source])
     return evaluation.wordnet(
-        thinned(labelled, size.imagenet),
+        select_evenly(labelled, size.imagenet),
         data.require_root() / "vocab/imagenet1k_hierarchy_all_paths.tsv",
         ["animal", "artifact", "n00021265", "natural object"],  # the id is food's, whose name has two meanings
         object_model=size.quick_finder,

@@ -18,7 +18,7 @@ Both papers' tables, measured with whyood. **The data differ from the papers'**:
 other data sets, with other classifiers and another object detector. A figure in brackets is the paper's. Compare
 orderings and trends, and not levels. Figures are percentages, apart from correlations.
 
-`python -m benchmarks.results --size {size.name}` wrote this page on {hardware()}. It resumes after an
+`python -m benchmarks papers.run --size {size.name}` wrote this page on {hardware()}. It resumes after an
 interruption, and `--size large` takes more images, seeds and epochs. [evaluation.md](evaluation.md)
 describes the protocols, and how to run them on the original data.
 

@@ -1,9 +1,11 @@
 """Measure every table that isn't yet in the work folder, and write docs/results.md once all are."""
 
-import argparse
 import json
 import time
 from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
 
 from benchmarks.papers.measure import RUNS
 from benchmarks.papers.sizes import SIZES
@@ -11,22 +13,21 @@ from whyood import progress
 from whyood.io.atomic import atomic_write
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.results", description=__doc__)
-    parser.add_argument("runs", nargs="*", metavar="RUN", help=f"only some of {', '.join(RUNS)}")
-    parser.add_argument("--size", choices=SIZES, default="small")
-    parser.add_argument("--work", type=Path, default=Path("build/results"), help="delete it to measure afresh")
-    parser.add_argument("--page", type=Path, default=Path("docs/results.md"))
-    arguments = parser.parse_args()
-    if unknown := set(arguments.runs) - set(RUNS):
-        parser.error(f"there is no run {unknown.pop()}")
-    size, tables = SIZES[arguments.size], arguments.work / arguments.size
+def main(
+    runs: Annotated[list[str] | None, Argument(help=f"Only some of {', '.join(RUNS)}.")] = None,
+    size: Annotated[str, Option(help=", ".join(SIZES))] = "small",
+    work: Annotated[Path, Option(help="Delete it to measure afresh.")] = Path("build/results"),
+    output: Path = Path("docs/results.md"),
+):
+    if unknown := set(runs or ()) - set(RUNS) | {size} - set(SIZES):
+        raise SystemExit(f"there is no run or size {unknown.pop()}")
+    size, tables = SIZES[size], work / size
 
-    for name in arguments.runs or RUNS:
+    for name in runs or RUNS:
         if not (tables / name / "notes.json").exists():
             started = time.monotonic()
             with progress.shown():
-                outcome = RUNS[name](size, arguments.work / "steps")
+                outcome = RUNS[name](size, work / "steps")
             outcome.save(tables / name)
             with atomic_write(tables / name / "notes.json") as stream:
                 stream.write(json.dumps(outcome.notes).encode())
@@ -36,9 +37,8 @@ def main():
         return
     from benchmarks.papers.page import page
 
-    with atomic_write(arguments.page) as stream:
+    with atomic_write(output) as stream:
         stream.write(page(size, tables).encode())
 
 
-if __name__ == "__main__":
-    main()
+PARTS = [main]

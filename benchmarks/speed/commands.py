@@ -9,7 +9,8 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.common import inputs
-from benchmarks.common.timing import WHYOOD, process, seconds, table
+from benchmarks.common.tables import print_table
+from benchmarks.common.timing import WHYOOD, process, seconds
 
 _CACHE = inputs.ROOT / "cache"
 
@@ -51,7 +52,7 @@ def commands():
         rows[line] = [f"{seconds(lambda line=line: process(*WHYOOD, *line.split(), cache=_CACHE), 3):.2f} s", ""]
     with tempfile.TemporaryDirectory() as out:
         rows["demo"] = [f"{process(*WHYOOD, 'demo', '-o', out).seconds:.1f} s", ""]
-    table("Command|Small, cold cache|Large, warm cache", [[f"`{name}`", *costs] for name, costs in rows.items()])
+    print_table("Command|Small, cold cache|Large, warm cache", [[f"`{name}`", *costs] for name, costs in rows.items()])
 
 
 def _calls(size, out):
@@ -87,4 +88,7 @@ def calls():
         with tempfile.TemporaryDirectory() as out, mock.patch.dict(os.environ, WHYOOD_CACHE=str(_CACHE)):
             for name, call in _calls(size, Path(out)):
                 rows.setdefault(name, []).insert(0, f"{1e3 * seconds(call):,.0f} ms")
-    table("Call|Small|Large", [[f"`{name}`", *costs] for name, costs in rows.items()])
+    print_table("Call|Small|Large", [[f"`{name}`", *costs] for name, costs in rows.items()])
+
+
+PARTS = [commands, calls]

@@ -1,20 +1,20 @@
 """Each detector's speed beside pytorch-ood 0.4's, on the same arrays in the same run.
 
-python -m benchmarks.speed.detectors small|large [NAME...]     methods that read features or logits
-python -m benchmarks.speed.detectors model                     Gram and ODIN, with a ResNet-18
-
+The sizes small and large are for the methods that read features or logits; model is Gram and ODIN with a ResNet-18.
 The peer gets the faster of one call and batches of 256. Where it is too slow for all rows, it gets fewer.
 """
 
-import argparse
-import time
 from functools import partial
+from typing import Annotated, Literal
 
 import torch
 from torch import nn
+from typer import Argument
 
+from benchmarks.common.tables import print_table
+from benchmarks.common.timing import best_seconds
 from tests.support.peer_detectors import Rows, fit_peer, fit_peer_gram, linear
-from whyood.detectors import ODIN, Context, Gram, Need, Store, create
+from whyood.detectors import ODIN, Context, Gram, Need, Store, create_detector
 from whyood.models.network import Network
 from whyood.models.preprocess import IMAGENET
 
@@ -50,16 +50,6 @@ def made_up(classes, width, new):
     return rows(TRAINING_ROWS, TRAINING_ROWS), rows(new, new // 2), head
 
 
-def timed(job, budget=0.2):
-    """The least time of as many runs as start within `budget` seconds, and the result."""
-    times = []
-    while sum(times) < budget:
-        start = time.perf_counter()
-        result = job()
-        times.append(time.perf_counter() - start)
-    return min(times), result
-
-
 def arrays(rows, needs):
     """Only what the method reads, as the peer gets."""
     kinds = {"features": Need.FEATURES, "logits": Need.LOGITS, "labels": Need.LABELS}
@@ -68,22 +58,24 @@ def arrays(rows, needs):
 
 def peer_rate(score, rows, batch):
     parts = [rows[start : start + batch] for start in range(0, len(rows), batch)]
-    return len(rows) / timed(lambda: [score(part) for part in parts])[0]
+    return len(rows) / best_seconds(lambda: [score(part) for part in parts])[0]
 
 
 def on_arrays(size, names):
     train, new, head = made_up(*SIZES[size])
     fit_peer("msp", train, head)  # imports the peer
     for name in names:
-        ours = create(name)
-        fit, _ = timed(partial(ours.fit, head=head, **arrays(train, ours.needs)))
+        ours = create_detector(name)
+        fit, _ = best_seconds(partial(ours.fit, head=head, **arrays(train, ours.needs)))
         ours.score(**arrays(new[:64], ours.scoring_needs))
         rows = new[:10_000] if name in ("knn", "nnguide") else new
-        rate = len(rows) / timed(partial(ours.score, **arrays(rows, ours.scoring_needs)))[0]
-        peer_fit, score = timed(partial(fit_peer, name, train, head))
+        rate = len(rows) / best_seconds(partial(ours.score, **arrays(rows, ours.scoring_needs)))[0]
+        peer_fit, score = best_seconds(partial(fit_peer, name, train, head))
         count, *batches = PEER_ROWS[size].get(name, (len(new), len(new), 256))
         learns = any(key.endswith("_") for key in vars(ours))
-        show(name, (fit, peer_fit) if learns else None, rate, max(peer_rate(score, new[:count], n) for n in batches))
+        yield make_row(
+            name, (fit, peer_fit) if learns else None, rate, max(peer_rate(score, new[:count], n) for n in batches)
+        )
 
 
 def on_model():
@@ -96,38 +88,39 @@ def on_model():
     network = Network(model, IMAGENET)
     context = Context(network.head, network)
     pixels, labels = torch.randint(256, (100, 3, 224, 224), dtype=torch.uint8), torch.arange(100) % 10
-    new, inputs = pixels[:32], network.inputs(pixels)
+    new, inputs = pixels[:32], network.normalise(pixels)
 
     def read(detector, images):
         signals = network.run(images, detector.needs, detector.taps)
         return Store(signals).with_columns(logits=network.head(signals.features), labels=labels[: len(images)])
 
     def rate(score):
-        return len(new) / timed(score, 3)[0]
+        return len(new) / best_seconds(score, 3)[0]
 
     def peer_best(detector):
         return max(rate(lambda n=n: [detector.predict(part) for part in inputs[: len(new)].split(n)]) for n in (8, 32))
 
     gram, odin = Gram(layers=("layer1", "layer2", "layer3", "layer4")), ODIN()
     read(gram, new)
-    fit, _ = timed(lambda: gram.fit(read(gram, pixels), context))
+    fit, _ = best_seconds(lambda: gram.fit(read(gram, pixels), context))
     stages = [nn.Sequential(*list(model.children())[:5]), model.layer2, model.layer3, model.layer4]
     top = nn.Sequential(model.avgpool, nn.Flatten(), model.fc)
-    peer_fit, peer = timed(lambda: fit_peer_gram(stages, top, inputs, labels, 10))
-    show("gram", (fit, peer_fit), rate(lambda: gram.score(read(gram, new))), peer_best(peer))
+    peer_fit, peer = best_seconds(lambda: fit_peer_gram(stages, top, inputs, labels, 10))
+    yield make_row("gram", (fit, peer_fit), rate(lambda: gram.score(read(gram, new))), peer_best(peer))
     odin.fit(read(odin, new), context)
-    show("odin", None, rate(lambda: odin.score(pixels=new)), peer_best(PeerODIN(model, norm_std=list(IMAGENET.std))))
+    yield make_row(
+        "odin", None, rate(lambda: odin.score(pixels=new)), peer_best(PeerODIN(model, norm_std=list(IMAGENET.std)))
+    )
 
 
-def show(name, fits, rate, peer):
-    fit = f"{fits[0]:.3f} | {fits[1]:.3f} | {fits[1] / fits[0]:.1f}x" if fits else "| |"
-    print(f"| {name} | {fit} | {rate:,.0f} | {peer:,.0f} | {rate / peer:,.2f}x |", flush=True)
+def make_row(name, fits, rate, peer):
+    fit = [f"{fits[0]:.3f}", f"{fits[1]:.3f}", f"{fits[1] / fits[0]:.1f}x"] if fits else [""] * 3
+    return [name, *fit, f"{rate:,.0f}", f"{peer:,.0f}", f"{rate / peer:,.2f}x"]
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("size", choices=[*SIZES, "model"])
-    parser.add_argument("names", nargs="*", default=NAMES.split())
-    options = parser.parse_args()
-    print("| Method | Fit, s | Peer's | Faster by | Rows/s | Peer's | Faster by |\n|---|---|---|---|---|---|---|")
-    on_model() if options.size == "model" else on_arrays(options.size, options.names)
+def main(size: Literal["small", "large", "model"], names: Annotated[list[str] | None, Argument()] = None):
+    rows = on_model() if size == "model" else on_arrays(size, names or NAMES.split())
+    print_table("Method|Fit, s|Peer's|Faster by|Rows/s|Peer's|Faster by", rows)
+
+
+PARTS = [main]

@@ -1,13 +1,9 @@
-"""The embedders beside karateclub's, and their memory, on random concept graphs that the tests use too.
+"""The embedders beside karateclub's, and their memory, on random concept graphs that the tests use too."""
 
-python -m benchmarks.speed.graphs speed
-python -m benchmarks.speed.graphs memory
-"""
-
-import argparse
 import resource
 import time
 
+from benchmarks.common.timing import seconds
 from tests.support.graphs import scenes
 from whyood.graphs import EMBEDDERS
 
@@ -25,9 +21,7 @@ PEER_GRAPHS = {
 
 
 def rate(job, count):
-    start = time.perf_counter()
-    job()
-    return count / (time.perf_counter() - start)
+    return count / seconds(job)
 
 
 def speed():
@@ -48,7 +42,7 @@ def speed():
             print(line, flush=True)
 
 
-def memory(count=200_000):
+def memory(count: int = 200_000):
     """The peak of the whole process, with the graphs and one embedder's output in memory."""
     start = time.perf_counter()
     graphs = scenes(count, 1203, faint=20)
@@ -59,7 +53,4 @@ def memory(count=200_000):
         print(f"{name:14} {speed:9,.0f} graphs/s  peak so far {peak:.2f} GB", flush=True)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["speed", "memory"])
-    {"speed": speed, "memory": memory}[parser.parse_args().what]()
+PARTS = [speed, memory]

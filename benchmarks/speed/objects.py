@@ -1,7 +1,4 @@
-"""OWL-ViT from images to boxes, beside transformers' own call with the same names.
-
-python -m benchmarks.speed.objects
-"""
+"""OWL-ViT from images to boxes, beside transformers' own call with the same names."""
 
 import time
 
@@ -10,12 +7,12 @@ import transformers
 
 from tests.support import data
 from tests.support.boxes import annotated, detect
-from whyood.models.loading.hub import fetch
+from whyood.models.loading.hub import fetch_model
 from whyood.models.objects import DEFAULT_MODEL, open_finder, read_vocabulary
 
 
 def main():
-    root, folder = data.require_root(), fetch(DEFAULT_MODEL)[0]
+    root, folder = data.require_root(), fetch_model(DEFAULT_MODEL)[0]
     truths = list(annotated(root, 24))
     processor = transformers.AutoProcessor.from_pretrained(folder)
     model = transformers.AutoModelForZeroShotObjectDetection.from_pretrained(folder)
@@ -47,5 +44,4 @@ def main():
             )
 
 
-if __name__ == "__main__":
-    main()
+PARTS = [main]

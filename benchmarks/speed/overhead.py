@@ -7,17 +7,19 @@ from unittest import mock
 import torch
 
 from benchmarks.common import inputs
-from benchmarks.common.timing import seconds, table
+from benchmarks.common.tables import print_table
+from benchmarks.common.timing import seconds
 from benchmarks.speed.peer_jobs import RESNET
 from whyood import Monitor
 from whyood.images import decode
+from whyood.models.backbone import open_backbone
 
 _IMAGES, _ROUNDS = 320, 4
 
 
 def measured(name, monitor, paths):
     """The bare model is the same fast runtime, on pixels that are ready. The two take turns, to share any noise."""
-    network = monitor._judge.panel.network
+    network = open_backbone(monitor.options.model).network
     pixels = torch.stack([network.preprocess(decode(path).image) for path in paths])
     size = len(paths) // _ROUNDS
     bare = whole = 0
@@ -41,4 +43,7 @@ def overhead():
             measured("Default", Monitor().fit(normal), paths),
             measured("ResNet-50, knn", Monitor(RESNET, "knn").fit(normal, labels="none", unseen=True), paths),
         ]
-    table("Monitor|Bare model, images/s|Files to table|From the cache|One image, bare|One image, monitor", rows)
+    print_table("Monitor|Bare model, images/s|Files to table|From the cache|One image, bare|One image, monitor", rows)
+
+
+PARTS = [overhead]

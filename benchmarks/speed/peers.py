@@ -4,7 +4,8 @@ import sys
 from functools import cache
 
 from benchmarks.common import inputs
-from benchmarks.common.timing import WHYOOD, process, table
+from benchmarks.common.tables import print_table
+from benchmarks.common.timing import WHYOOD, process
 from benchmarks.speed.peer_jobs import RESNET
 
 _PEER = [sys.executable, "-m", "benchmarks.speed.peer_jobs"]
@@ -44,7 +45,7 @@ def compare(job, peer, normal, new, *pairs):
     for own, other in pairs:
         times = f"{ours(own):.1f} s, {own}", f"{theirs(other):.1f} s, {other}, batch {best_batch(peer, other)}"
         rows.append([job, f"{count:,}", *times, f"{theirs(other) / ours(own):.1f}"])
-    table("Job|Images|whyood|Peer|Ratio", rows)
+    print_table("Job|Images|whyood|Peer|Ratio", rows)
 
 
 def default():
@@ -72,3 +73,6 @@ def large():
 def large_resnet():
     folders = inputs.large_photos("train", 40), inputs.large_photos("test", 80)
     compare("ResNet-50, 12 MP", "pytorch-ood", *folders, _STOCK, _HALVED)
+
+
+PARTS = [default, resnet, fewer, large, large_resnet]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common.timing import table
+from benchmarks.common.tables import print_table
 from tests.support import data
 from whyood import Monitor
 from whyood.images import Source
@@ -46,7 +46,7 @@ def precision():
     headings = (
         "Task|Images|AUROC, float32|Change in bfloat16|Same verdict|Moved: same verdict|False alarms: before, moved"
     )
-    table(headings, rows)
+    print_table(headings, rows)
 
 
 def agreement(verdicts, alarms):
@@ -57,3 +57,6 @@ def agreement(verdicts, alarms):
         f"{(moved == half).mean():.1%}",
         "{:.1%}, {:.1%}".format(*alarms.mean(1)[1:]),
     )
+
+
+PARTS = [precision]

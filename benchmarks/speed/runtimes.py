@@ -9,7 +9,8 @@ from unittest import mock
 import torch
 
 from benchmarks.common import inputs
-from benchmarks.common.timing import seconds, table
+from benchmarks.common.tables import print_table
+from benchmarks.common.timing import seconds
 from benchmarks.speed.peer_jobs import RESNET
 from whyood.images import decode
 from whyood.models.backbone import open_backbone
@@ -24,7 +25,7 @@ def autocast(network, model=None):
 
     def run(pixels):
         with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
-            return [model(network.inputs(part).to(memory_format=torch.channels_last)) for part in pixels.split(8)]
+            return [model(network.normalise(part).to(memory_format=torch.channels_last)) for part in pixels.split(8)]
 
     return run
 
@@ -39,7 +40,7 @@ def openvino(network):
     sys.modules["openvino_telemetry"] = None
     import openvino as ov
 
-    example = network.inputs(network.synthetic[:1])
+    example = network.normalise(network.synthetic[:1])
     model = ov.convert_model(network.module, example_input=example, input=[example.shape])
     settings = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": "bf16"}
     queue = ov.AsyncInferQueue(
@@ -48,7 +49,7 @@ def openvino(network):
 
     def run(pixels):
         for one in pixels.split(1):
-            queue.start_async(network.inputs(one).numpy())
+            queue.start_async(network.normalise(one).numpy())
         queue.wait_all()
 
     return run
@@ -72,4 +73,7 @@ def runtimes():
                 rate = len(paths) / seconds(lambda run=run, pixels=pixels: run(pixels))
             rows.append([backbone.origin.name, name, f"{ready:.1f} s", f"{rate:.0f}"])
             print(rows[-1], flush=True)
-    table("Model|Runtime, in bfloat16|Until the first 8 images|Images/s", rows)
+    print_table("Model|Runtime, in bfloat16|Until the first 8 images|Images/s", rows)
+
+
+PARTS = [runtimes]

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from benchmarks.common import inputs
-from benchmarks.common.timing import WHYOOD, process, table
+from benchmarks.common.tables import print_table
+from benchmarks.common.timing import WHYOOD, process
 
 _MODEL = ["--model", "benchmarks.speed.scale:light", "--preprocess", "size=32,mean=0.5,std=0.25"]
 
@@ -23,16 +24,21 @@ def grown(command, arguments):
     few, many = (process(*WHYOOD, command, *arguments(inputs.small_crops(n)), *_MODEL) for n in (20_000, 200_000))
     times = f"{few.seconds:.1f} s", f"{many.seconds:.1f} s", f"{many.seconds / few.seconds:.1f}"
     peaks = f"{few.megabytes:.0f} MB", f"{many.megabytes:.0f} MB", f"{many.megabytes / few.megabytes:.2f}"
-    table("Command|20,000|200,000|Growth|Peak at 20,000|Peak at 200,000|Growth", [[f"`{command}`", *times, *peaks]])
+    print_table(
+        "Command|20,000|200,000|Growth|Peak at 20,000|Peak at 200,000|Growth", [[f"`{command}`", *times, *peaks]]
+    )
 
 
-def scale_fit():
+def fit():
     with tempfile.TemporaryDirectory() as folder:
         grown("fit", lambda images: [images, "--unseen", "-o", Path(folder, "monitor")])
 
 
-def scale_score():
+def score():
     with tempfile.TemporaryDirectory() as folder:
         monitor = Path(folder, "monitor")
         process(*WHYOOD, "fit", inputs.small_crops(2000), "--unseen", "-o", monitor, *_MODEL)
         grown("score", lambda images: [monitor, images, "-o", Path(folder, "scores.csv")])
+
+
+PARTS = [fit, score]

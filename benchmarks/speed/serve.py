@@ -1,15 +1,10 @@
-"""`whyood serve` under many clients, against `whyood score` on the same files in the same run.
+"""`whyood serve` under many clients, against `whyood score` on the same files in the same run."""
 
-python -m benchmarks.speed.serve [--seconds 60] [--clients 16]
-"""
-
-import argparse
 import csv
 import json
 import re
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -18,18 +13,17 @@ from http.client import HTTPConnection
 from itertools import count
 from pathlib import Path
 
+from benchmarks.common.timing import WHYOOD, process
 from tests.support import data
 from whyood import Monitor
 
-WHYOOD = (sys.executable, "-m", "whyood")
 ROOMS = ("living_room", "dining_room", "kitchen")
 BAD = (b"", b"not an image", b"\xff\xd8\xff\xe0 cut short")
 
 
 def timed_command(monitor, *images):
-    start = time.perf_counter()
-    ran = subprocess.run([*WHYOOD, "score", monitor, *images, "--no-cache"], capture_output=True, text=True, check=True)
-    return time.perf_counter() - start, list(csv.DictReader(ran.stdout.splitlines()))
+    cost = process(*WHYOOD, "score", monitor, *images, "--no-cache")
+    return cost.seconds, list(csv.DictReader(cost.out.splitlines()))
 
 
 def ask(connection, route, body=None):
@@ -78,34 +72,28 @@ def load(port, rows, clients, seconds):
     return rate
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--clients", type=int, default=16)
-    parser.add_argument("--images", type=int, default=500)
-    options = parser.parse_args()
+def main(seconds: float = 60, clients: int = 16, images: int = 500):
     with tempfile.TemporaryDirectory() as scratch:
         monitor, folder = Path(scratch, "rooms.whyood"), Path(scratch, "new")
         Monitor().fit(data.task("living-dining")[0]).save(monitor)
         folder.mkdir()
-        for number, sample in enumerate(data.images("scenes/test.parquet", ROOMS, most=options.images)):
+        for number, sample in enumerate(data.images("scenes/test.parquet", ROOMS, most=images)):
             (folder / f"{number:04}.jpg").write_bytes(sample.data)
 
         start_up, _ = timed_command(monitor, folder / "0000.jpg")
-        seconds, rows = timed_command(monitor, folder)
-        whole, steady = len(rows) / seconds, (len(rows) - 1) / (seconds - start_up)
+        taken, rows = timed_command(monitor, folder)
+        whole, steady = len(rows) / taken, (len(rows) - 1) / (taken - start_up)
         print(f"whyood score, {len(rows)} images: {whole:.1f} images/s; {steady:.1f} without start-up")
         rows = [row | {"bytes": Path(row["path"]).read_bytes()} for row in rows]
 
         with subprocess.Popen([*WHYOOD, "serve", monitor, "--port", "0"], stderr=subprocess.PIPE, text=True) as service:
             try:
                 port = int(next(found for line in service.stderr if (found := re.search(r":(\d+)/", line)))[1])
-                load(port, rows, 1, options.seconds / 20)
-                rate = load(port, rows, options.clients, options.seconds)
+                load(port, rows, 1, seconds / 20)
+                rate = load(port, rows, clients, seconds)
             finally:
                 service.terminate()
         print(f"The service reaches {rate / steady:.0%} of the command's throughput without its start-up.")
 
 
-if __name__ == "__main__":
-    main()
+PARTS = [main]

@@ -1,3 +1,5 @@
+"""Runs the command line, for `python -m whyood`."""
+
 from whyood.cli import main
 
 main()

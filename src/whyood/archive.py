@@ -29,15 +29,26 @@ def write_archive(path: StrPath, kind: str, tree: Any) -> None:
     """Write `tree` atomically. `kind` names what it describes, such as "monitor"."""
     packer = _Packer()
     text = json.dumps(packer.pack(tree)).encode()
-    tensors = {**packer.tensors, "tree": _as_tensor(text), "blobs": _as_tensor(bytes(packer.blobs))}
+    tensors = {**packer.tensors, "tree": _bytes_to_tensor(text), "blobs": _bytes_to_tensor(bytes(packer.blobs))}
     _check_limits(path, sum(tensor.nbytes for tensor in tensors.values()), len(tensors), len(text))
-    metadata = {"format": f"whyood-{kind}", "version": str(VERSION), "sha256": _checksum(tensors)}
+    metadata = {"format": f"whyood-{kind}", "version": str(VERSION), "sha256": _compute_checksum(tensors)}
     with atomic_write(path) as stream:
         stream.write(safetensors.torch.save(tensors, metadata))
 
 
 def read_archive(path: StrPath, kind: str) -> Any:
-    """Read back what `write_archive` wrote, refusing a file that is damaged or of another kind."""
+    """Read a file that `write_archive` wrote.
+
+    Args:
+        path: The file.
+        kind: What it must hold: "monitor", "detector", "classifier" or "results".
+
+    Returns:
+        The tree of dicts, lists, tuples, arrays and plain values that was written.
+
+    Raises:
+        WhyoodError: The file is missing, damaged, past the limits, or of another kind or format version.
+    """
     if not Path(path).is_file():
         raise WhyoodError(f"there is no {kind} file at {path}")
     try:
@@ -49,13 +60,13 @@ def read_archive(path: StrPath, kind: str) -> Any:
             _check_limits(path, size, len(names), stored.get_tensor("tree").nbytes)
             # Cloned, so that nothing depends on the mapped file once it is closed.
             tensors = {name: stored.get_tensor(name).clone() for name in names}
-            if stored.metadata().get("sha256") != _checksum(tensors):
+            if stored.metadata().get("sha256") != _compute_checksum(tensors):
                 raise WhyoodError(f"{path} is damaged: its contents don't match its checksum")
         return _Unpacker(tensors).unpack(json.loads(tensors["tree"].numpy().tobytes()))
     except WhyoodError:
         raise
     except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
-        raise WhyoodError(f"{path} is damaged, or is not a whyood {kind}: {first_line(error)}") from error
+        raise WhyoodError(f"{path} is damaged, or is not a whyood {kind} file: {first_line(error)}") from error
 
 
 def _check_limits(path: StrPath, size: int, arrays: int = 0, tree: int = 0) -> None:
@@ -67,7 +78,7 @@ def _check_limits(path: StrPath, size: int, arrays: int = 0, tree: int = 0) -> N
 
 def _check_header(metadata: dict[str, str], path: StrPath, kind: str) -> None:
     if metadata.get("format") != f"whyood-{kind}":
-        raise WhyoodError(f"{path} is not a whyood {kind}")
+        raise WhyoodError(f"{path} is not a whyood {kind} file")
     if metadata.get("version") != str(VERSION):
         raise WhyoodError(
             f"{path} has format version {metadata.get('version')!r}, and this whyood reads version "
@@ -75,11 +86,11 @@ def _check_header(metadata: dict[str, str], path: StrPath, kind: str) -> None:
         )
 
 
-def _as_tensor(data: bytes) -> Tensor:
+def _bytes_to_tensor(data: bytes) -> Tensor:
     return torch.from_numpy(np.frombuffer(data, np.uint8).copy())
 
 
-def _checksum(tensors: dict[str, Tensor]) -> str:
+def _compute_checksum(tensors: dict[str, Tensor]) -> str:
     digest = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
@@ -131,7 +142,7 @@ class _Packer:
 
 
 class _Unpacker:
-    """Nothing is copied twice, so a small file can't unpack to a large tree."""
+    """Turns JSON back into a tree. Nothing is copied twice, so a small file can't unpack to a large tree."""
 
     def __init__(self, tensors: dict[str, Tensor]) -> None:
         self._tensors, self._blobs = tensors, tensors["blobs"].numpy().tobytes()

@@ -29,7 +29,7 @@ def first_line(error: BaseException) -> str:
     return lines[0][:300] if lines else type(error).__name__
 
 
-def some(names: Iterable[object], most: int = 4) -> str:
+def join_first(names: Iterable[object], most: int = 4) -> str:
     """Name a few of many things: `a, b, c, d and 7 more`."""
     listed = [str(name) for name in names]
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""

@@ -13,7 +13,11 @@ _bars: ContextVar["Progress | None"] = ContextVar("bars", default=None)
 
 @contextmanager
 def shown() -> Iterator[None]:
-    """Draw a bar for each long step inside the block, where standard error is a terminal."""
+    """Draw a bar for each long step inside the block, where standard error is a terminal.
+
+    Example:
+        >>> with whyood.progress.shown(): monitor.fit("photos/normal")
+    """
     from rich import progress
     from rich.console import Console
 

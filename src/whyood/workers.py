@@ -1,4 +1,4 @@
-"""Where independent pieces of work run: in this process, or on a cluster that a higher layer supplies."""
+"""The interface through which independent pieces of work are sent to a cluster."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol, TypeVar
@@ -8,19 +8,15 @@ R = TypeVar("R")
 
 
 class Workers(Protocol):
+    """Processes on other machines that run tasks."""
+
     @property
     def device(self) -> str:
-        """Where models run: "cpu" or "cuda"."""
-
-    def using(self, device: str) -> "Workers":
-        """The same workers, given the user's `--device`."""
+        """Where the workers run models: "cpu" or "cuda"."""
 
     def map(self, work: Callable[[T], R], tasks: Iterable[T], device: str = "cpu") -> Iterator[R]:
-        """`work(task)` for each task, in order, reading only some tasks ahead. An empty task is its own result.
+        """Yield `work(task)` for each task, in order, reading only some tasks ahead.
 
-        All three are pickled. A worker keeps `work` between tasks, and a task may run again after a failure.
+        All three are pickled. A worker keeps `work` between tasks, and a task may run again after a failure. An
+        empty task is not sent, and is its own result.
         """
-
-
-connectors: dict[str, Callable[[str], Workers]] = {}
-"""For each kind of cluster, what joins one by its address. The package fills this in as it is imported."""

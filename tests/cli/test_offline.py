@@ -11,13 +11,13 @@ import pytest
 RUN = """
     import sys
     from whyood import WhyoodError
-    from whyood.models.loading.hub import fetch
+    from whyood.models.loading.hub import fetch_model
 
     reached = []
     sys.addaudithook(lambda event, arguments: event == "socket.connect" and reached.append(arguments[1]))
-    print(fetch("owner/cached")[1], fetch("owner/cached", "a" * 40)[1], reached)
+    print(fetch_model("owner/cached")[1], fetch_model("owner/cached", "a" * 40)[1], reached)
     try:
-        fetch("owner/other")
+        fetch_model("owner/other")
     except WhyoodError as error:
         print(error)
 """

@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -15,12 +16,12 @@ import torch
 
 from tests import toys
 from whyood import Monitor, WhyoodError
-from whyood.cluster import join
+from whyood.cluster import join_cluster
 from whyood.detectors import statistics
 from whyood.detectors.code import sharing
-from whyood.ensemble.ensemble import Panel
-from whyood.extraction.extractor import Extractor, Request
-from whyood.extraction.plan import Maker
+from whyood.ensemble.pipeline import open_pipeline
+from whyood.extraction.extractor import Extractor
+from whyood.extraction.plan import ExtractionPlan
 from whyood.images import open_source
 from whyood.models.options import ModelOptions
 from whyood.signals.signals import Tap
@@ -40,7 +41,11 @@ def nothing_local(monkeypatch):
         raise AssertionError("this ran in the driver")
 
     def start():
-        for owner, name in ((Maker, "decode"), (statistics.Moments, "update"), (sharing.readers, "stored")):
+        for owner, name in (
+            (ExtractionPlan, "prepare"),
+            (statistics.Moments, "update"),
+            (sharing.readers, "make_reader"),
+        ):
             monkeypatch.setattr(owner, name, refuse)
 
     return start
@@ -53,10 +58,12 @@ def test_fit_and_score_give_the_local_results(cluster, normal_folder, new_folder
 
     def results(**options):
         monitor = Monitor(toys.classifier(), detectors, preprocess=toys.PREPROCESS, cache=False, **options)
-        return monitor.fit(normal_folder, unseen=True).score(new).to_pandas()
+        return monitor.fit(normal_folder, unseen=True).score(new, explain=0).to_pandas()
 
     expected = results()
-    monkeypatch.setattr(statistics, "_shards", lambda batches: (halves for b in batches for halves in _halves(b)))
+    monkeypatch.setattr(
+        statistics, "_split_into_shards", lambda batches: (halves for b in batches for halves in _halves(b))
+    )
     monkeypatch.setattr(sharing, "_LEAST_IMAGES", 1)
     nothing_local()
     same(results(ray=cluster.address), expected)
@@ -84,6 +91,11 @@ def test_the_commands_take_an_address(cluster, whyood, normal_folder, new_folder
         same(found, expected)
 
 
+def extract(source, taps=(), **options):
+    pipeline = open_pipeline("knn", ModelOptions(toys.classifier(), preprocess=toys.PREPROCESS, **options))
+    return Extractor(replace(pipeline.plan, taps=taps), pipeline.models).run(source)
+
+
 def _noted(folder, kill, maps):
     """A tap that notes which node it runs on. Once, in the middle of the run, it kills its own worker."""
     import ray
@@ -106,14 +118,13 @@ def test_a_kill_in_mid_run_loses_and_repeats_no_row(cluster, tmp_path, monkeypat
 
     monkeypatch.setattr(spreading, "_TASKS_EACH", 3)
     source = open_source(toys.pictures(400, 5000)[0])
-    backbone = Panel("knn", ModelOptions(toys.classifier(), preprocess=toys.PREPROCESS)).backbone
-    request = Request(taps=[Tap("noted", partial(_noted, tmp_path, victim == "worker"), (0,))])
+    taps = [Tap("noted", partial(_noted, tmp_path, victim == "worker"), (0,))]
     found = []
-    for batch in Extractor(backbone, cache=False, workers=join(cluster.address)).run(source, request):
+    for batch in extract(source, taps, cache=False, ray=cluster.address):
         found.append(batch.signals)
         if victim == "node" and len(found) == 1:
             cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=False)
-    expected = [batch.signals.features for batch in Extractor(backbone, cache=False).run(source, Request())]
+    expected = [batch.signals.features for batch in extract(source, cache=False)]
     assert [path for signals in found for path in signals.paths] == [f"[{row}]" for row in range(400)]
     torch.testing.assert_close(torch.cat([signals.features for signals in found]), torch.cat(expected))
     notes = {path.name: path.stat().st_size for path in tmp_path.iterdir()}
@@ -125,11 +136,10 @@ def test_a_kill_in_mid_run_loses_and_repeats_no_row(cluster, tmp_path, monkeypat
 def test_only_what_the_cache_lacks_is_sent(cluster, tmp_path, monkeypatch):
     monkeypatch.setenv("WHYOOD_CACHE", str(tmp_path / "cache"))
     (notes := tmp_path / "notes").mkdir()
-    backbone = Panel("knn", ModelOptions(toys.classifier(), preprocess=toys.PREPROCESS)).backbone
-    request = Request(taps=[Tap("noted", partial(_noted, notes, False), (0,), cached=True)])
+    taps = [Tap("noted", partial(_noted, notes, False), (0,), cached=True)]
     images = toys.pictures(70, 9000)[0]
     for count in (40, 70, 70):
-        batches = Extractor(backbone, workers=join(cluster.address)).run(open_source(images[:count]), request)
+        batches = extract(open_source(images[:count]), taps, ray=cluster.address)
         assert sum(len(batch.signals) for batch in batches) == count
         assert sum(path.stat().st_size for path in notes.iterdir()) == count
 
@@ -148,21 +158,21 @@ def test_a_model_in_a_file_that_workers_lack_and_a_file_of_detections_go_along(c
     options = ModelOptions(
         "only_here:make", preprocess="size=16", detections=tmp_path / "boxes.json", ray=cluster.address
     )
-    signals = Panel(["knn", "vcn"], options).read(files).store.signals
+    signals = open_pipeline(["knn", "vcn"], options).read_for_scoring(files).store.signals
     assert signals.features.shape == (9, 16) and [found.boxes[0, 0] for found in signals.objects] == list(range(9))
 
 
 def test_a_workers_error_is_one_line(cluster):
     with pytest.raises(WhyoodError, match=r"^a Ray worker failed: ZeroDivisionError: division by zero$"):
-        list(join(cluster.address).map(lambda task: 1 / (task - 2), [1, 2, 3]))
+        list(join_cluster(cluster.address).map(lambda task: 1 / (task - 2), [1, 2, 3]))
     with pytest.raises(WhyoodError, match="has no GPU"):
-        join(cluster.address).using("cuda")
+        join_cluster(cluster.address, "cuda")
 
 
 @pytest.mark.parametrize("address", ["local", "ray://host:10001", "host", "host:99999"])
 def test_no_cluster_is_ever_started(address):
     with pytest.raises(WhyoodError, match="HOST:PORT of a running cluster"):
-        join(address)
+        join_cluster(address)
 
 
 def test_a_closed_port_and_a_missing_extra_are_named(cluster, monkeypatch):
@@ -170,7 +180,7 @@ def test_a_closed_port_and_a_missing_extra_are_named(cluster, monkeypatch):
     with socket.socket() as unopened:
         unopened.bind(("127.0.0.1", 0))
         with pytest.raises(WhyoodError, match=r"can't join the Ray cluster at 127\.0\.0\.1.*refused"):
-            join(f"127.0.0.1:{unopened.getsockname()[1]}")
+            join_cluster(f"127.0.0.1:{unopened.getsockname()[1]}")
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(WhyoodError, match=r"whyood\[ray\]"):
-        join("auto")
+        join_cluster("auto")

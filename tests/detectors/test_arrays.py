@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import nn
 
-from whyood.detectors import KNN, MDS, SHE, Energy, ReAct, create
+from whyood.detectors import KNN, MDS, SHE, Energy, ReAct, create_detector
 from whyood.errors import UnsuitedError, WhyoodError
 
 RANDOM = np.random.default_rng(0)
@@ -41,8 +41,8 @@ def read_only(array):
 @pytest.mark.parametrize("name", ["knn", "mds", "react", "ash"])
 @pytest.mark.filterwarnings("error")
 def test_any_kind_of_array(name, convert):
-    expected = create(name).fit(features=FEATURES, head=HEAD).score(features=FEATURES)
-    found = create(name).fit(features=convert(FEATURES), head=HEAD).score(features=convert(FEATURES))
+    expected = create_detector(name).fit(features=FEATURES, head=HEAD).score(features=FEATURES)
+    found = create_detector(name).fit(features=convert(FEATURES), head=HEAD).score(features=convert(FEATURES))
     assert found.dtype == np.float64
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-9)
 
@@ -83,7 +83,7 @@ def test_without_labels_the_predicted_classes_or_one_class_stand_in():
         ({"features": FEATURES, "logits": LOGITS, "labels": ["cat", "dog"] * 30}, "2 class names to 3 logits"),
         ({"features": FEATURES, "logits": LOGITS, "labels": ["cat", None] * 30}, "labels must be names"),
         ({"features": FEATURES[:, :5], "head": HEAD}, "the head takes 8 features, not 5"),
-        ({"feature": FEATURES}, "no array called 'feature'"),
+        ({"feature": FEATURES}, "no option 'feature'; did you mean features?"),
         ({"data": FEATURES}, "as in features=..."),
     ],
 )
@@ -118,7 +118,7 @@ def test_scoring_refuses_another_width_and_infinity():
 )
 def test_an_unsuited_method_says_why(name, arrays, message):
     with pytest.raises(UnsuitedError, match=re.escape(message)):
-        create(name).fit(**arrays)
+        create_detector(name).fit(**arrays)
 
 
 def test_a_file_of_another_method_is_refused(tmp_path):
@@ -131,7 +131,7 @@ def test_a_file_of_another_method_is_refused(tmp_path):
 def test_ranges_of_one_class_need_no_logits(name):
     arrays = {"features": FEATURES, "layers": [FEATURES.reshape(60, 2, 2, 2)]}
     new = {"features": 2 * FEATURES, "layers": [2 * arrays["layers"][0]]}
-    expected = create(name).fit(**arrays, logits=LOGITS, labels=[1] * 60).score(**new, logits=LOGITS)
-    np.testing.assert_array_equal(create(name).fit(**arrays).score(**new), expected)
+    expected = create_detector(name).fit(**arrays, logits=LOGITS, labels=[1] * 60).score(**new, logits=LOGITS)
+    np.testing.assert_array_equal(create_detector(name).fit(**arrays).score(**new), expected)
     with pytest.raises(UnsuitedError, match=f"{name} needs logits to choose among several classes"):
-        create(name).fit(**arrays, labels=LABELS)
+        create_detector(name).fit(**arrays, labels=LABELS)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import pytest
 import torch
 
-from whyood.detectors import DETECTORS, Centroid, create
+from whyood.detectors import DETECTORS, Centroid, create_detector
 from whyood.detectors.contract import CHECKS, check_detector
 
 
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
 @pytest.mark.parametrize("name", DETECTORS)
 def test_contract(name, check):
-    check(create(name))
+    check(create_detector(name))
 
 
 @dataclass

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from whyood.detectors import DETECTORS, create
+from whyood.detectors import DETECTORS, create_detector
 from whyood.detectors.contract import CHECKS
 from whyood.detectors.settings import format_value
 
@@ -28,7 +28,7 @@ def test_examples_run(own_module, monkeypatch):
 def test_the_table_has_each_method_and_its_defaults(name):
     row = re.search(rf"^\| \[?`{re.escape(name)}`.*", PAGE, re.MULTILINE)[0]
     if "see its page" not in row and "as `mds`" not in row:
-        settings = {key: format_value(value) for key, value in create(name).settings().items()}
+        settings = {key: format_value(value) for key, value in create_detector(name).settings().items()}
         assert dict(re.findall(r"`(\w+)=(.*?)`", row)) == settings
 
 

@@ -1,5 +1,7 @@
 """The baselines inside a `Monitor`, on pretrained models."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import timm
@@ -10,7 +12,9 @@ from sklearn.metrics import roc_auc_score
 from tests.detectors.names import BASELINES
 from tests.support import data
 from whyood import Monitor
-from whyood.ensemble.ensemble import Panel
+from whyood.ensemble.detector_set import parse_detectors
+from whyood.ensemble.ensemble import Ensemble
+from whyood.ensemble.pipeline import open_pipeline
 from whyood.errors import WhyoodError
 from whyood.images import open_source
 from whyood.models.network import Network
@@ -72,18 +76,21 @@ def test_a_transformer_suits_all_but_those_that_need_unsigned_features(digits):
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         model = timm.create_model("test_vit", img_size=32, num_classes=0)
-    panel = Panel("all", ModelOptions(model, preprocess="size=32", cache=False))
-    panel.detectors = {name: panel.detectors[name] for name in BASELINES}
-    panel.fit(panel.read(open_source(train, labels=labels), fitting=True))
-    assert panel.left_out.keys() & set(BASELINES) == {"ash", "scale"}
-    assert "needs features that are never negative" in panel.left_out["ash"]
-    assert np.isfinite(list(panel.score(panel.read(new).store).values())).all()
+    options = ModelOptions(model, preprocess="size=32", cache=False)
+    every = parse_detectors("all", None, options)
+    pipeline = open_pipeline(replace(every, scoring={name: every.scoring[name] for name in BASELINES}), options)
+    ensemble = Ensemble.fit(pipeline, pipeline.read_for_fitting(open_source(train, labels=labels)))
+    assert ensemble.detectors.left_out.keys() & set(BASELINES) == {"ash", "scale"}
+    assert "needs features that are never negative" in ensemble.detectors.left_out["ash"]
+    assert np.isfinite(ensemble.score_columns(pipeline.read_for_scoring(new).store)).all()
 
 
 def test_mahalanobis_with_far_fewer_images_than_features(data_root):
     """50 images against ResNet-50's 2,048 features."""
-    panel = Panel("mds", ModelOptions("timm/resnet50.a1_in1k"))
-    panel.fit(panel.read(data.images("imagenette/train.parquet", per_class=5), fitting=True))
-    tests = [panel.read(data.images(f"{name}/test.parquet", most=20)) for name in ("imagenette", "textures")]
-    scores = np.concatenate([panel.score(test.store)["mds"] for test in tests])
+    pipeline = open_pipeline("mds", ModelOptions("timm/resnet50.a1_in1k"))
+    ensemble = Ensemble.fit(pipeline, pipeline.read_for_fitting(data.images("imagenette/train.parquet", per_class=5)))
+    tests = [
+        pipeline.read_for_scoring(data.images(f"{name}/test.parquet", most=20)) for name in ("imagenette", "textures")
+    ]
+    scores = np.concatenate([ensemble.score(test.store)["mds"] for test in tests])
     assert roc_auc_score(np.arange(40) >= 20, scores) >= 0.95

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import whyood.detectors
-from whyood.detectors import DETECTORS, FNRD, KNN, create
-from whyood.detectors.contract.fixture import make_world
-from whyood.detectors.registry import restore
+from whyood.detectors import DETECTORS, FNRD, KNN, create_detector
+from whyood.detectors.contract.fixture import make_fixture
+from whyood.detectors.registry import restore_detector
 from whyood.errors import UsageError, WhyoodError
 
 OTHER_VALUES = {
@@ -34,8 +34,8 @@ OTHER_VALUES = {
 
 @cache
 def scores(spec):
-    detector = create(spec)
-    world = make_world(detector)
+    detector = create_detector(spec)
+    world = make_fixture(detector)
     detector.fit(world.train, world.context)
     return np.concatenate([detector.score(world.normal), detector.score(world.unusual)])
 
@@ -43,22 +43,22 @@ def scores(spec):
 @pytest.mark.parametrize("name", OTHER_VALUES)
 def test_every_setting_has_an_effect(name):
     settings = OTHER_VALUES[name].split()
-    assert [setting.partition("=")[0] for setting in settings] == list(create(name).settings())
+    assert [setting.partition("=")[0] for setting in settings] == list(create_detector(name).settings())
     for setting in settings:
         assert not np.allclose(scores(f"{name}:{setting}"), scores(name), rtol=1e-4, atol=0), setting
-        assert create(f"{name}:{setting}").spec == f"{name}:{setting}"
+        assert create_detector(f"{name}:{setting}").spec == f"{name}:{setting}"
 
 
 @pytest.mark.parametrize("name", DETECTORS)
 def test_each_is_importable_by_its_class_name(name):
-    kind = type(create(name))
+    kind = type(create_detector(name))
     assert kind.name == name
     assert getattr(whyood.detectors, kind.__name__) is kind
 
 
 def test_settings_as_people_type_them():
-    assert create(" KNN : K = 10, metric=Cosine, bank=1_000,") == KNN(k=10, metric="cosine", bank=1000)
-    assert create("fnrd:grid=None,layers=layer1/-1") == FNRD(grid=None, layers=("layer1", -1))
+    assert create_detector(" KNN : K = 10, metric=Cosine, bank=1_000,") == KNN(k=10, metric="cosine", bank=1000)
+    assert create_detector("fnrd:grid=None,layers=layer1/-1") == FNRD(grid=None, layers=("layer1", -1))
     assert KNN(k=np.int64(5)).spec == "knn:k=5"
 
 
@@ -85,12 +85,12 @@ def test_a_list_will_do_for_a_tuple():
 )
 def test_a_wrong_name_or_setting_is_named(spec, message):
     with pytest.raises(UsageError, match=re.escape(message)):
-        create(spec)
+        create_detector(spec)
 
 
 def test_a_users_class_is_never_imported_by_a_saved_name(own_module):
-    detector = create(f"{own_module}:Length:order=1").fit(features=[[1, 1], [1, 3]])
+    detector = create_detector(f"{own_module}:Length:order=1").fit(features=[[1, 1], [1, 3]])
     assert detector.score(features=[[5, -5]]) == [7]
     with pytest.raises(WhyoodError, match="pass it again"):
-        restore(detector.state())
-    assert restore(detector.state(), (type(detector),)).score(features=[[5, -5]]) == [7]
+        restore_detector(detector.state())
+    assert restore_detector(detector.state(), (type(detector),)).score(features=[[5, -5]]) == [7]

@@ -5,7 +5,8 @@ import torch
 
 from tests import toys
 from whyood import Monitor, WhyoodError
-from whyood.ensemble.ensemble import Panel
+from whyood.ensemble.class_space import may_have_seen
+from whyood.ensemble.pipeline import open_pipeline
 from whyood.models.options import ModelOptions
 
 IMAGES, LABELS = toys.pictures(60)
@@ -72,9 +73,9 @@ def test_a_single_sigmoid_logit_becomes_two_classes():
 
 
 def test_a_published_head_is_used_only_where_the_labels_cover_most_of_it():
-    panel = Panel("energy", ModelOptions("timm/resnet18.a1_in1k"))
-    wnids = [names[-1] for names in panel.backbone.names]
-    assert panel.may_have_seen(wnids)
-    assert panel.may_have_seen([])
-    assert not panel.may_have_seen(wnids[:10])
-    assert not panel.may_have_seen(["good", "scratched"])
+    models = open_pipeline("energy", ModelOptions("timm/resnet18.a1_in1k")).models
+    wnids = [names[-1] for names in models.backbone.names]
+    assert may_have_seen(wnids, models, needed=True)
+    assert may_have_seen([], models, needed=True)
+    assert not may_have_seen(wnids[:10], models, needed=True)
+    assert not may_have_seen(["good", "scratched"], models, needed=True)

@@ -12,10 +12,11 @@ from torchvision.transforms import Compose, Normalize, ToTensor
 
 from tests.evaluation.layouts import picture
 from whyood.detectors import Detector
-from whyood.ensemble.ensemble import Panel
+from whyood.ensemble.ensemble import Ensemble
 from whyood.errors import UsageError, WhyoodError
 from whyood.evaluation import Evaluation, evaluate, fitted_run, perturb
-from whyood.evaluation.comparison import default_names
+from whyood.evaluation.comparison import make_default_names
+from whyood.extraction.image_set import ImageSet
 from whyood.models.network import Network
 from whyood.signals.signals import Need
 
@@ -132,7 +133,7 @@ def test_a_detector_that_learns_from_examples_is_marked(folders, model):
 
 
 def test_sets_need_distinct_names(folders, model):
-    assert default_names(["a/x/test.parquet", "b/y/test.npz"]) == ["x/test", "y/test"]
+    assert make_default_names(["a/x/test.parquet", "b/y/test.npz"]) == ["x/test", "y/test"]
     with pytest.raises(UsageError, match="two sets are called 'new'"):
         evaluate(folders["train"], folders["test"], near=folders["new"], far={"new": folders["noise"]}, **model)
     with pytest.raises(UsageError, match="one or more sets"):
@@ -152,7 +153,7 @@ def test_perturb_marks_strong_wrong_and_flat_curves(folders, model, tmp_path):
 
 
 def test_the_perturb_command_runs_each_distinct_change_once(whyood, folders, model_flags, tmp_path, monkeypatch):
-    reads = counted(monkeypatch, Panel, "read")
+    reads = counted(monkeypatch, ImageSet, "collect")
     sets = ["--train", folders["train"], "--id", folders["test"], "--most", 3]
     assert whyood("perturb", *sets, "--detector", "knn:k=1", *model_flags, "-o", tmp_path)[0] == 0
     table = pd.read_csv(tmp_path / "srcc.csv").set_index("perturbation")
@@ -170,9 +171,9 @@ def test_an_interrupted_run_resumes_to_the_same_curves(folders, model, tmp_path,
     whole = run()
     monkeypatch.setattr(fitted_run, "_WORTH_KEEPING", seconds)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        calls = counted(patch, Panel, "score", lambda *_: 1 / (4 - len(calls)))
+        calls = counted(patch, Ensemble, "score", lambda *_: 1 / (4 - len(calls)))
         run(resume=tmp_path)
-    scored, fits = counted(monkeypatch, Panel, "score"), counted(monkeypatch, Panel, "fit")
+    scored, fits = counted(monkeypatch, Ensemble, "score"), counted(monkeypatch, Ensemble, "fit")
     pd.testing.assert_frame_equal(run(resume=tmp_path), whole)
     assert (len(scored), len(fits)) == (11 - 4, refits)
     assert not run(resume=tmp_path, seed=1).equals(whole)

@@ -14,7 +14,7 @@ tied_scores = st.lists(st.integers(0, 6), min_size=1, max_size=45)
 def test_a_case_with_ties_worked_by_hand():
     # From the top, (recall, precision) runs (1/3, 1), (2/3, 2/3), (1, 1/2) for the unusual images,
     # and from the bottom (1/4, 1), (3/4, 3/4), (1, 2/3) for the normal ones.
-    assert metrics.all_metrics([0, 1, 1, 2], [1, 2, 3]) == pytest.approx(
+    assert metrics.compute_all_metrics([0, 1, 1, 2], [1, 2, 3]) == pytest.approx(
         {
             "auroc": (2 + 3.5 + 4) / 12,
             "aupr_out": (1 + 5 / 6 + 7 / 12) / 3,
@@ -29,7 +29,7 @@ def test_a_case_with_ties_worked_by_hand():
 
 
 def test_scores_that_are_all_equal_are_at_chance():
-    found = metrics.all_metrics([5] * 3, [5])
+    found = metrics.compute_all_metrics([5] * 3, [5])
     assert (found["auroc"], found["average_precision"], found["aupr_out"]) == (0.5, 0.25, 0.625)
     assert (found["fpr95_ood_accepted"], found["fpr95_id_rejected"], found["f1"]) == (1, 1, 0)
 
@@ -59,7 +59,7 @@ def test_metrics_equal_pytorch_oods(decimals):
     random = np.random.default_rng(0)
     normal, unusual = random.normal(0, 1, 301).round(decimals), random.normal(1, 2, 207).round(decimals)
     peer.update(torch.tensor([*normal, *unusual]), torch.tensor([0] * 301 + [-1] * 207))
-    theirs, ours = peer.compute(), metrics.all_metrics(normal, unusual)
+    theirs, ours = peer.compute(), metrics.compute_all_metrics(normal, unusual)
     names = {"AUROC": "auroc", "AUPR-IN": "aupr_in", "AUPR-OUT": "aupr_out", "FPR95TPR": "fpr95_id_rejected"}
     assert {name: ours[own] for name, own in names.items()} == pytest.approx({n: theirs[n] for n in names}, abs=1e-6)
 
@@ -75,15 +75,15 @@ def test_one_vs_rest_weighs_classes_by_size():
 def test_the_fast_bootstrap_draws_the_same_aurocs_as_the_plain_one():
     random = np.random.default_rng(1)
     normal, unusual = np.sort(random.integers(0, 9, 60)), random.integers(3, 12, 40)
-    fast = np.quantile(metrics.resampled_aurocs(normal, [unusual], resamples=50)[0], [0.025, 0.975])
+    fast = np.quantile(metrics.resample_aurocs(normal, [unusual], resamples=50)[0], [0.025, 0.975])
     assert fast == pytest.approx(metrics.interval(metrics.auroc, normal, unusual, resamples=50))
-    assert metrics.resampled_aurocs([0], [[1], [0, 0]], resamples=2).tolist() == [[1, 1], [0.5, 0.5]]
+    assert metrics.resample_aurocs([0], [[1], [0, 0]], resamples=2).tolist() == [[1, 1], [0.5, 0.5]]
 
 
 def test_intervals_cover_the_true_auroc():
     random, covered = np.random.default_rng(2), 0
     for _ in range(100):  # the true AUROC is Φ(1/√2)
-        drawn = metrics.resampled_aurocs(random.normal(0, 1, 80), [random.normal(1, 1, 80)], resamples=200)
+        drawn = metrics.resample_aurocs(random.normal(0, 1, 80), [random.normal(1, 1, 80)], resamples=200)
         covered += np.quantile(drawn, 0.025) < 0.76025 < np.quantile(drawn, 0.975)
     assert 88 <= covered <= 99
 
@@ -91,4 +91,4 @@ def test_intervals_cover_the_true_auroc():
 @pytest.mark.parametrize("bad", [[], [1, np.nan], [[1, 2]]])
 def test_bad_scores_are_refused(bad):
     with pytest.raises(WhyoodError, match="finite scores"):
-        metrics.all_metrics([1, 2], bad)
+        metrics.compute_all_metrics([1, 2], bad)

@@ -3,7 +3,16 @@ import pytest
 import torch
 from PIL import Image
 
-from whyood.evaluation.perturbations import PERTURBATIONS, add_noise, blur, dim, rotate, signed_mean, srcc, verdict
+from whyood.evaluation.perturbations import (
+    PERTURBATIONS,
+    add_noise,
+    blur,
+    dim,
+    grade_correlation,
+    rotate,
+    signed_mean,
+    srcc,
+)
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (8, 8, 3), dtype=np.uint8))
 
@@ -18,7 +27,7 @@ def test_srcc_by_hand():
     assert srcc([1, 2, 3], [5, 5, 1]) == pytest.approx(-(3**0.5) / 2)
     assert np.isnan(srcc([1, 2, 3], [5, 5, 5]))
     assert signed_mean([np.nan, -1], [1, -1]) == 0.5
-    marks = [verdict(signed) for signed in (0.95, 0.9, 0.3, 0.1, -0.2, -0.6, np.nan)]
+    marks = [grade_correlation(signed) for signed in (0.95, 0.9, 0.3, 0.1, -0.2, -0.6, np.nan)]
     assert marks == ["strong", "good", "good", "weak", "weak", "wrong", "flat"]
 
 

@@ -15,6 +15,7 @@ from whyood.evaluation.protocols.openood import PAPER_DETECTORS, read_splits
 from whyood.evaluation.protocols.scene_pairs import FAR, INDOOR, NEAR, OUTDOOR, PAPER
 from whyood.images import Source, open_source
 from whyood.models.objects.owl import OwlFinder
+from whyood.models.options import ModelOptions
 
 
 def write_detections(path, concepts):
@@ -125,7 +126,7 @@ def test_all_scene_pairs_run_from_lsuns_databases(whyood, lsun, tmp_path, monkey
     found = table.groupby(["embedder", "group"]).auroc_test.mean().to_dict()
     assert found == {("counts", "far"): 1, ("counts", "near"): 1, ("sf", "far"): 1, ("sf", "near"): 0.5}
     assert (tmp_path / "mahalanobis-living_room-dining_room.html").exists()
-    monkeypatch.delattr(Finders, "sides")  # a second run finds no objects
+    monkeypatch.delattr(Finders, "split_graphs")  # a second run finds no objects
     assert whyood(*command)[:2] == (0, printed)
 
 
@@ -147,16 +148,18 @@ def test_vocabularies_share_one_pass_of_owl_vit(data_root, monkeypatch):
     )
     words = {"living": ["person", "dog"], "things": ["chair", "car", "bowl"]}
     finders = Finders(
-        {"object_model": "google/owlvit-base-patch32:side=128,threshold=0.01", "cache": False}, words, weighted=False
+        ModelOptions(object_model="google/owlvit-base-patch32:side=128,threshold=0.01", cache=False),
+        words,
+        weighted=False,
     )
     passes, original = [], OwlFinder._forward
     monkeypatch.setattr(
         OwlFinder, "_forward", lambda self, pixels: (passes.append(len(pixels)), original(self, pixels))[1]
     )
-    together = list(finders.sides(photos, None, 0.3, 0).values())
+    together = list(finders.split_graphs(photos, None, 0.3, 0).values())
     assert sum(passes) == 3 and [sides.train[0].n_concepts for sides in together] == [2, 3]
     finders.names = ["things"]
-    alone = finders.sides(photos, None, 0.3, 0)["things"]
+    alone = finders.split_graphs(photos, None, 0.3, 0)["things"]
     np.testing.assert_allclose(*(sides.train[0].objects["score"][:3] for sides in (alone, together[1])), atol=1e-4)
 
 

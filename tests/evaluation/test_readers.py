@@ -3,8 +3,8 @@ import pytest
 from tests.evaluation.layouts import picture, write_list, write_lmdb
 from whyood.errors import WhyoodError
 from whyood.evaluation.protocols.hierarchy import Hierarchy
-from whyood.evaluation.protocols.lists import data_folder, read_list
-from whyood.evaluation.subsets import of_classes, thinned
+from whyood.evaluation.protocols.lists import find_data_folder, read_list
+from whyood.evaluation.subsets import select_classes, select_evenly
 from whyood.images import Sample, Source, decode, open_source
 
 TABLE = """wnid\tname\tpath\tpath_wnids
@@ -47,11 +47,11 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path):
 def test_what_a_list_lacks_is_named(tmp_path):
     file, folder = write_list(tmp_path, "x/train_x.txt", [0, 2], 1, 0), tmp_path / "images_classic"
     for attempt, message in [
-        (lambda: data_folder(folder), "folder benchmark_imglist in .*images_classic"),
+        (lambda: find_data_folder(folder), "folder benchmark_imglist in .*images_classic"),
         (lambda: read_list(file.with_name("test_x.txt"), folder), "list .*test_x.txt; that folder has train_x.txt"),
         (lambda: read_list(file, tmp_path / "large"), "folder .*large.set 0, whose images .*train_x.txt lists"),
         (lambda: read_list(file, folder, 2), "line 2: expected a class from 0 to 1, not 2"),
-        (lambda: of_classes(read_list(file, folder, 3), "012"), "class 1 in .*train_x.txt; it has 0, 2"),
+        (lambda: select_classes(read_list(file, folder, 3), "012"), "class 1 in .*train_x.txt; it has 0, 2"),
     ]:
         with pytest.raises(WhyoodError, match=message):
             attempt()
@@ -59,9 +59,9 @@ def test_what_a_list_lacks_is_named(tmp_path):
 
 def test_subsets():
     source = Source.of("s", [Sample(str(number), b"", label) for number, label in enumerate("aaabbbcccc")])
-    assert [sample.path for sample in of_classes(source, "ac", 2)] == ["0", "1", "6", "7"]
-    assert [sample.path for sample in thinned(source, 3)] == ["0", "3", "6"]
-    assert (of_classes(source, "bc").total, thinned(source, 99).total) == (7, 10)
+    assert [sample.path for sample in select_classes(source, "ac", 2)] == ["0", "1", "6", "7"]
+    assert [sample.path for sample in select_evenly(source, 3)] == ["0", "3", "6"]
+    assert (select_classes(source, "bc").total, select_evenly(source, 99).total) == (7, 10)
 
 
 def test_a_class_goes_to_its_nearest_ancestor_and_ties_to_the_first(tmp_path):

@@ -10,7 +10,7 @@ from tests.evaluation.layouts import picture
 from whyood.errors import WhyoodError
 from whyood.evaluation import training
 from whyood.evaluation.classifiers import LeNet, SmallResNet18
-from whyood.evaluation.resume import Steps
+from whyood.evaluation.resume import Checkpoints
 from whyood.evaluation.training import Recipe, train_classifier
 
 IMAGES = [(picture(label, number), label) for label in (2, 10, 1) for number in range(12)]
@@ -64,7 +64,7 @@ def test_a_step_is_done_again_when_its_inputs_change_or_it_is_damaged(tmp_path):
     file.write_text("a")
 
     def run(*settings):
-        return Steps(tmp_path / "steps", file, model, *settings).once("step", lambda: next(runs))
+        return Checkpoints(tmp_path / "steps", file, model, *settings).load_or_compute("step", lambda: next(runs))
 
     assert [run("knn"), run("knn"), run("knn:k=2")] == [1, 1, 2]
     file.write_text("ab")

@@ -18,10 +18,10 @@ from hypothesis import strategies as st
 
 from tests import toys
 from whyood import Monitor
-from whyood.ensemble.ensemble import Panel
+from whyood.ensemble.pipeline import open_pipeline
 from whyood.errors import UsageError
 from whyood.extraction import cache, codec
-from whyood.extraction.cache import Cache, cache_path, cached_entries
+from whyood.extraction.cache import Cache, count_entries, get_cache_path
 from whyood.images import Source, open_source
 from whyood.models.network import Network
 from whyood.models.options import ModelOptions
@@ -48,7 +48,7 @@ def ran(monkeypatch):
 
 def read(images, detectors="knn", model=None, **options):
     options = ModelOptions(model or toys.classifier(), **{"preprocess": toys.PREPROCESS} | options)
-    return Panel(detectors, options).read(images, fitting=True, thumbnails=True).store.signals
+    return open_pipeline(detectors, options).read_for_fitting(images, thumbnails=True).store.signals
 
 
 def fill(name, count, size=1000):
@@ -75,7 +75,7 @@ def test_another_detector_or_rate_reruns_no_model(normal_folder, ran):
 def test_cached_signals_are_the_same_to_the_bit(new_folder, ran):
     first, again = (read(new_folder, ["code", "auto"]) for _ in range(2))
     assert ran() == 40
-    assert all(map(torch.equal, first.measured(), again.measured()))
+    assert all(map(torch.equal, first.list_model_outputs(), again.list_model_outputs()))
     assert torch.equal(first.pixels, again.pixels) and list(first.thumbnails) == list(again.thumbnails)
 
 
@@ -102,11 +102,11 @@ def test_no_cache_and_a_limit_of_zero_write_nothing(new_folder, monkeypatch):
     read(new_folder, cache=False)
     monkeypatch.setenv("WHYOOD_CACHE_GB", "0")
     read(new_folder)
-    assert not cache_path().exists()
+    assert not get_cache_path().exists()
 
 
 def test_an_interrupted_run_picks_up_where_it_stopped(normal_folder, ran, monkeypatch):
-    monkeypatch.setattr(Network, "appetite", 32)
+    monkeypatch.setattr(Network, "images_per_call", 32)
 
     def until_interrupted():
         for number, sample in enumerate(open_source(normal_folder)):
@@ -116,7 +116,7 @@ def test_an_interrupted_run_picks_up_where_it_stopped(normal_folder, ran, monkey
 
     with pytest.raises(KeyboardInterrupt):
         read(Source("some", until_interrupted))
-    saved = cached_entries() // 4
+    saved = count_entries() // 4
     ran()
     resumed = read(normal_folder)
     assert saved >= 32 and saved + ran() == 150
@@ -128,11 +128,11 @@ def test_the_file_stays_within_its_limit_and_old_entries_go_first(monkeypatch):
     monkeypatch.setenv("WHYOOD_CACHE_GB", "0.002")
     for name in "abcde":
         fill(name, 500)
-        assert cache_path().stat().st_size < 2.05e6
+        assert get_cache_path().stat().st_size < 2.05e6
     assert (fill("e", 500), fill("d", 500), fill("a", 500)) == (500, 500, 0)
     monkeypatch.setenv("WHYOOD_CACHE_GB", "0.0005")
     fill("f", 10)
-    assert cache_path().stat().st_size < 0.52e6
+    assert get_cache_path().stat().st_size < 0.52e6
 
 
 def test_a_set_too_large_for_the_cache_keeps_what_fits(monkeypatch, caplog):
@@ -146,7 +146,7 @@ def test_a_set_too_large_for_the_cache_keeps_what_fits(monkeypatch, caplog):
 
 WRITER = """
 import hashlib, itertools, sys
-from whyood.models import cache
+from whyood.extraction import cache
 cache._PENDING_BYTES = 200_000
 opened = cache.Cache()
 for number in itertools.count(int(sys.argv[1])):
@@ -169,32 +169,32 @@ def test_runs_that_overlap_and_are_killed_leave_it_whole():
         for writer in writers:
             writer.kill()
     assert [(writer.communicate()[1], writer.returncode) for writer in writers] == [(b"", -signal.SIGKILL)] * 3
-    with closing(sqlite3.connect(cache_path())) as database:
+    with closing(sqlite3.connect(get_cache_path())) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         rows = database.execute("SELECT key, value FROM entries").fetchall()
     assert len(rows) >= 150 and all(value == hashlib.shake_128(key).digest(20_000) for key, value in rows)
 
 
 def test_a_damaged_or_unwritable_cache_stops_nothing(new_folder, whyood, monkeypatch, caplog):
-    cache_path().parent.mkdir()
-    cache_path().write_bytes(b"not a database" * 100)
+    get_cache_path().parent.mkdir()
+    get_cache_path().write_bytes(b"not a database" * 100)
     assert len(read(new_folder)) == 40 and "whyood cache --clear" in caplog.text
     assert whyood("cache").status == 1
     assert whyood("cache", "--clear").status == 0
     read(new_folder)
-    assert cached_entries() == 160
-    monkeypatch.setenv("WHYOOD_CACHE", str(cache_path() / "below a file"))
+    assert count_entries() == 160
+    monkeypatch.setenv("WHYOOD_CACHE", str(get_cache_path() / "below a file"))
     assert len(read(new_folder)) == 40
 
 
 def test_the_command_shows_and_clears_it_while_it_is_open(whyood):
     fill("a", 1200)
-    assert f"{cache_path()}: 1,200 entries" in whyood("cache").out
-    assert cache_path().stat().st_mode & 0o077 == 0
+    assert f"{get_cache_path()}: 1,200 entries" in whyood("cache").out
+    assert get_cache_path().stat().st_mode & 0o077 == 0
     with closing(Cache()) as opened:
         assert ": 0 entries, 0 MB" in whyood("cache", "--clear").out
         opened.put([(b"key", b"value")])
-    assert cached_entries() == 1
+    assert count_entries() == 1
 
 
 def test_a_bad_limit_is_named(monkeypatch):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from whyood.errors import WhyoodError
-from whyood.io.read_tables import below_header, read_lines, read_rows, read_text
+from whyood.io.read_tables import read_lines, read_records, read_rows, read_text
 
 RECORDS = [{"filename": "a, b.jpg", "label": "cat"}, {"filename": "c.jpg", "label": ""}]
 
@@ -18,7 +18,7 @@ def saved(folder, content):
 
 
 def records(path):
-    return below_header(read_rows(path), ["file_name", "label"], path)
+    return read_records(read_rows(path), ["file_name", "label"], path)
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_a_signal_during_a_write(tmp_path, sent, status, left):
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.jsonl", "a.html", "a.png", "a.json", "a.whyood"])
 def test_a_full_disk(toy_monitor, new_folder, tmp_path, name):
     file, results = tmp_path / name, toy_monitor.score(new_folder)
-    explanation = next(results.most_unusual())[0]
+    explanation = results.most_unusual()[0][0]
     writers = {".html": lambda file: results.report(file, 0), ".whyood": toy_monitor.save}
     write = writers.get(file.suffix, explanation.save if file.suffix in (".png", ".json") else results.save)
     write(file)

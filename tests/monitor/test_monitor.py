@@ -95,13 +95,6 @@ def test_all_says_what_it_left_out(normal_folder):
     assert monitor.score(toys.picture(1, "odd")).flagged == ["[0]"]
 
 
-def test_context_adds_a_view_and_changes_no_verdict(toy_monitor, normal_folder, new_folder):
-    monitor = toy(context=["code"]).fit(normal_folder, unseen=True)
-    assert monitor.score(new_folder).to_arrow() == toy_monitor.score(new_folder).to_arrow()
-    findings = monitor.explain(toys.picture(1, "odd")).findings
-    assert [finding.raised_alarm for finding in findings if finding.detector == "code"] == [False]
-
-
 def test_saved_and_loaded_without_the_normal_images(normal_folder, new_folder, tmp_path):
     monitor = toy(["code", "knn:k=3"]).fit(shutil.copytree(normal_folder, tmp_path / "normal"), unseen=True)
     monitor.save(tmp_path / "m.whyood")
@@ -155,7 +148,7 @@ def test_the_odd_ones_within_one_set():
     results = toy().check(images)
     assert results.rejected[191:].all() and len(results.flagged) <= 10
     assert (results.failed[0][0], results.summary.drift_p_value) == ("[190]", None)
-    explanation, _ = next(results.most_unusual())
+    explanation, _ = results.most_unusual()[0]
     assert explanation.score == np.nanmax(results.scores)
     assert explanation.path not in [neighbour.path for neighbour in explanation.neighbours]
 
@@ -220,7 +213,7 @@ class TestCalibrationImages:
     [
         (lambda: Monitor().score([]), NotFittedError, "call fit first"),
         (lambda: Monitor(false_alarm=5), UsageError, "fraction between 0 and 1"),
-        (lambda: Monitor(modle="x"), UsageError, "no option modle"),
+        (lambda: Monitor(modle="x"), UsageError, "no option 'modle'; did you mean model"),
         (lambda: Monitor().fit(toys.pictures(20)[0]), WhyoodError, "needs at least 29 .* which has 20"),
         (lambda: toy().fit([toys.picture(0)] * 40, unseen=True), WhyoodError, "has 40, but they form 1 group"),
         (lambda: toy().fit([b"x"] * 40, unseen=True), WhyoodError, "no image in the list can be read"),
@@ -233,3 +226,32 @@ class TestCalibrationImages:
 def test_misuse_is_named(act, error, message):
     with pytest.raises(error, match=message):
         act()
+
+
+@pytest.mark.parametrize("thumbnails", [True, False])
+def test_check_shows_normal_images_only_with_thumbnails(thumbnails):
+    images = [*toys.pictures(190)[0], *toys.pictures(8, 0, ["odd"])[0]]
+    explained = [explanation for explanation, _ in toy(thumbnails=thumbnails).check(images).most_unusual()]
+    assert {neighbour.thumbnail is not None for one in explained for neighbour in one.neighbours} == {thumbnails}
+    assert all(one.picture for one in explained)
+
+
+def test_the_default_reads_the_logit_of_a_classifier_that_has_only_one():
+    def scores(sign):
+        model = toys.classifier()
+        weight, bias = model.head.weight.data, model.head.bias.data
+        model.head = torch.nn.Linear(24, 1)
+        model.head.weight.data, model.head.bias.data = (weight[2] - weight[0])[None], (bias[2] - bias[0])[None] + sign
+        images, labels = toys.pictures(100, 0, ["blue", "red"])
+        monitor = Monitor(model, preprocess=toys.PREPROCESS).fit(images, labels=labels, unseen=True)
+        return monitor.score(toys.pictures(6, 500)[0]).scores
+
+    # The two models have the same features and predictions, so only their logits can tell their scores apart.
+    assert np.abs(scores(1) - scores(-1)).max() > 0.01
+
+
+def test_one_float_image_with_nan_stops_neither_fit_nor_check():
+    arrays = [np.asarray(image, np.float32) / 255 for image in toys.pictures(150)[0]]
+    arrays[7] = np.full_like(arrays[7], np.nan)
+    assert [path for path, _ in toy().fit(arrays, preprocessed=False, unseen=True).failed_] == ["[7]"]
+    assert [path for path, _ in toy().check(arrays, preprocessed=False).failed] == ["[7]"]

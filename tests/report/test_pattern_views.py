@@ -4,7 +4,7 @@ from PIL import Image
 
 from tests.detectors.code.toys import by_hand, planted, with_peaks
 from whyood.detectors import CODE
-from whyood.detectors.code.pictures import mask_file
+from whyood.detectors.code.pictures import encode_mask
 from whyood.report.views import patterns
 
 RED = Image.new("RGB", (400, 200), (200, 0, 0))
@@ -13,7 +13,7 @@ RED = Image.new("RGB", (400, 200), (200, 0, 0))
 def test_only_the_mask_keeps_its_colour():
     mask = np.zeros((32, 32), bool)
     mask[:, 16:] = True
-    shown = patterns.highlighted(RED, mask_file(mask))
+    shown = patterns.highlight_mask(RED, encode_mask(mask))
     assert shown.size == (168, 84)
     assert shown.getpixel((130, 40)) == (200, 0, 0) and len(set(shown.getpixel((30, 40)))) == 1
     assert shown.getpixel((84, 40)) == (255, 214, 10)

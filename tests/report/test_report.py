@@ -5,8 +5,8 @@ from PIL import Image
 from tests import toys
 from whyood import Monitor
 from whyood.detectors import Detector
-from whyood.report.png import draw_sheet
-from whyood.report.sections import Row, Section, Tile
+from whyood.report.png import draw_sections
+from whyood.report.sections import Section, Tile, TileRow
 
 
 def test_the_report_shows_each_flagged_image_with_its_reason_and_neighbours(toy_monitor, new_folder, tmp_path):
@@ -65,8 +65,8 @@ def test_an_own_detectors_evidence_is_shown_as_text(normal_folder):
 
 def test_a_sheet_wraps_tiles_that_dont_fit_on_a_line():
     def red_pixels_and_height(tiles):
-        row = Row([Tile(Image.new("RGB", (8, 8), "red"))] * tiles)
-        sheet = np.array(draw_sheet([(Section("Title", rows=[row], side=200), "")]))
+        row = TileRow([Tile(Image.new("RGB", (8, 8), "red"))] * tiles)
+        sheet = np.array(draw_sections([(Section("Title", rows=[row], side=200), "")]))
         return (sheet == (255, 0, 0)).all(2).sum(), len(sheet)
 
     (_, one_line), (pixels, two_lines) = red_pixels_and_height(5), red_pixels_and_height(6)

@@ -23,9 +23,9 @@ def monitor(saved):
 
 @contextmanager
 def _serving(monitor, **options):
-    from whyood.serve import bind, create_app
+    from whyood.serve import bind_port, create_app
 
-    with bind("127.0.0.1", 0, None) as listener:
+    with bind_port("127.0.0.1", 0, None) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         server = uvicorn.Server(uvicorn.Config(create_app(monitor, **options), log_config=None, ws="none"))
         thread = threading.Thread(target=server.run, args=([listener],))

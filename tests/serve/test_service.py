@@ -18,8 +18,10 @@ from hypothesis import strategies as st
 from tests import toys
 from tests.images.files import encoded, png
 from whyood import WhyoodError
-from whyood.extraction.cache import cached_entries
+from whyood.extraction.cache import count_entries
+from whyood.results.table import COLUMNS
 from whyood.serve import Limits, create_app
+from whyood.serve.app import Verdict
 
 IMAGES = [encoded(image) for image in toys.pictures(12, 300, (*toys.CLASSES, "odd"))[0]]
 ODD = IMAGES[3]
@@ -48,11 +50,11 @@ def stall(monitor, monkeypatch):
     """Call it to keep the model busy until the event that it returns is set. The image named "poison" raises."""
     score, go = monitor.score, threading.Event()
 
-    def held(source):
+    def held(source, **options):
         assert go.wait(30)
         if any(sample.path == "poison" for sample in source):
             raise WhyoodError("poisoned")
-        return score(source)
+        return score(source, **options)
 
     yield lambda: monkeypatch.setattr(monitor, "score", held) or go
     go.set()
@@ -128,11 +130,11 @@ def test_a_path_or_url_that_a_client_names_is_never_read(client, tmp_path):
 def test_uploads_never_reach_the_disk(client, toy_monitor, monkeypatch):
     for maker in ("TemporaryFile", "NamedTemporaryFile", "mkstemp", "mkdtemp"):
         monkeypatch.setattr(tempfile, maker, None)
-    before = cached_entries()
+    before = count_entries()
     fresh = [encoded(toys.picture(9000 + number)) + bytes(2_000_000) for number in range(10)]
     assert client.post("/score", files=files(fresh)).status_code == 200
     assert client.post("/explain", files=files(fresh[:1])).headers["Cache-Control"] == "no-store"
-    assert cached_entries() == before
+    assert count_entries() == before
     with pytest.raises(WhyoodError, match="cache=False"):
         create_app(toy_monitor)
 
@@ -253,3 +255,7 @@ def test_the_command_serves_until_it_is_told_to_stop(saved, tmp_path):
             process.send_signal(signal.SIGTERM)
         assert process.communicate(timeout=30)[1] == ""
     assert (process.returncode, list(tmp_path.iterdir())) == (143, [])
+
+
+def test_a_verdict_has_the_columns_of_the_table():
+    assert list(Verdict.model_fields) == [*COLUMNS, "scores"]

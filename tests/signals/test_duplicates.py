@@ -6,16 +6,16 @@ from sklearn.datasets import load_digits
 
 from tests import toys
 from whyood import Monitor, WhyoodError
-from whyood.signals.duplicates import with_groups
+from whyood.signals.duplicates import group_duplicates
 from whyood.signals.signals import Signals
 from whyood.signals.store import Store
 
 
-def groups(features, sketches, **columns):
-    sketches = torch.as_tensor(sketches).clamp(0, 255).to(torch.uint8)
-    columns.setdefault("digests", torch.randperm(len(sketches), generator=torch.Generator().manual_seed(0)))
-    signals = Signals(torch.as_tensor(features).float(), sketches=sketches, **columns)
-    return with_groups(Store(signals)).gather("groups").numpy()
+def groups(features, grey16, **columns):
+    grey16 = torch.as_tensor(grey16).clamp(0, 255).to(torch.uint8)
+    columns.setdefault("digests", torch.randperm(len(grey16), generator=torch.Generator().manual_seed(0)))
+    signals = Signals(torch.as_tensor(features).float(), grey16=grey16, **columns)
+    return group_duplicates(Store(signals)).gather("groups").numpy()
 
 
 def bursts(scenes, frames, noise):
@@ -46,14 +46,14 @@ def test_a_long_smooth_video_is_one_group():
 
 def test_handwritten_digits_of_one_class_are_not_chained_together():
     digits = load_digits(n_class=3).images[:120]
-    sketches = np.kron(digits * 15, np.ones((2, 2))).reshape(-1, 256)
-    found = groups(digits.reshape(-1, 64), sketches)
+    grey16 = np.kron(digits * 15, np.ones((2, 2))).reshape(-1, 256)
+    found = groups(digits.reshape(-1, 64), grey16)
     assert len(np.unique(found)) > 100
 
 
 def test_features_that_collapse_each_class_join_nothing():
-    features, sketches = bursts(3, 30, 0.001)[0], bursts(3, 30, 0.8)[1]
-    assert len(np.unique(groups(features, sketches))) == 90
+    features, grey16 = bursts(3, 30, 0.001)[0], bursts(3, 30, 0.8)[1]
+    assert len(np.unique(groups(features, grey16))) == 90
 
 
 def test_equal_digests_and_given_groups_are_joined():

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from tests import toys
 from whyood import Monitor, WhyoodError
-from whyood.detectors import create
-from whyood.ensemble import ensemble as panel
+from whyood.detectors import create_detector
 from whyood.signals import disk_column
+from whyood.signals import store as store_module
 from whyood.signals.signals import Signals
 from whyood.signals.store import Store
 
@@ -40,7 +40,7 @@ def test_any_rows_come_back_wherever_they_were_kept(rows, batch, memory):
         patch.setattr(disk_column, "_RESIDENT_BYTES", 100)
         store = Store.collect(whole[start : start + batch] for start in range(0, 30, batch))
         for found in (store.take(rows), store.subset(rows).take(slice(None))):
-            torch.testing.assert_close(found.measured(), whole[rows].measured())
+            torch.testing.assert_close(found.list_model_outputs(), whole[rows].list_model_outputs())
             assert (found.paths, found.thumbnails) == (whole[rows].paths, whole[rows].thumbnails)
         assert [path for part in store.batches(7) for path in part.paths] == whole.paths
 
@@ -76,7 +76,7 @@ def test_a_fit_from_disk_is_the_fit_from_memory(normal_folder, new_folder, monke
     for module, name in (
         (disk_column, "_MEMORY_BYTES"),
         (disk_column, "_RESIDENT_BYTES"),
-        (panel, "_LOGITS_IN_MEMORY"),
+        (store_module, "_LOGITS_IN_MEMORY"),
     ):
         monkeypatch.setattr(module, name, 1)
     torch.testing.assert_close(scores(), expected, rtol=1e-4, atol=1e-4)
@@ -86,5 +86,11 @@ def test_code_learns_a_thousand_classes_from_disk(monkeypatch):
     monkeypatch.setattr(disk_column, "_MEMORY_BYTES", 0)
     maps = torch.rand(3000, 16, 4, 4, generator=torch.Generator().manual_seed(0))
     store = Store.collect([Signals(maps=maps, labels=torch.arange(3000) % 1000)])
-    detector = create("code:epochs=1,start=random").fit(store)
+    detector = create_detector("code:epochs=1,start=random").fit(store)
     assert detector.kernels_.shape == (1000, 4, 16) and detector.kernels_.isfinite().all()
+
+
+def test_a_column_that_changes_shape_is_named():
+    with pytest.raises(WhyoodError, match=r"features .*\(4,\).*\(5,\)") as raised:
+        Store.collect([Signals(features=torch.zeros(2, width)) for width in (4, 5)])
+    assert "preprocessed" not in str(raised.value)

@@ -1,12 +1,13 @@
 """The monitor reader, on files that are cut short, altered, or past its limits."""
 
 import json
+from random import Random
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from hypothesis import Phase, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import toys
@@ -31,8 +32,12 @@ def file(tmp_path_factory):
 
 def write_raw(file, text, blobs=b"abcdef", version="1"):
     """Any text as the tree, under a right checksum."""
-    tensors = {"tree": archive._as_tensor(text.encode()), "blobs": archive._as_tensor(blobs), "t0": torch.ones(2)}
-    metadata = {"format": "whyood-monitor", "version": version, "sha256": archive._checksum(tensors)}
+    tensors = {
+        "tree": archive._bytes_to_tensor(text.encode()),
+        "blobs": archive._bytes_to_tensor(blobs),
+        "t0": torch.ones(2),
+    }
+    metadata = {"format": "whyood-monitor", "version": version, "sha256": archive._compute_checksum(tensors)}
     file.write_bytes(safetensors.torch.save(tensors, metadata))
     return file
 
@@ -77,19 +82,22 @@ def test_any_json_under_a_right_checksum_is_refused(file, tree):
 
 
 @pytest.mark.filterwarnings("ignore")
-@settings(max_examples=50, phases=[Phase.generate])
-@given(st.randoms(use_true_random=True))
-def test_a_monitor_with_one_wrong_value_works_or_says_so_in_one_line(file, random):
-    path = random.choice([path for path in places(TREE) if "weights" not in path[:-1]])
-    write_archive(file, "monitor", altered(TREE, path, random.choice(replacements(TREE, path))))
-    try:
-        monitor = Monitor.load(file, model=toys.Net())
-        results = monitor.score(NEW[-2:])
-        monitor.explain(NEW[-1])
-    except WhyoodError as error:
-        assert "\n" not in str(error)
-    else:
-        assert all(row["error"] or 0 < row["p_value"] <= 1 for row in results)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_monitor_with_one_wrong_value_works_or_says_so_in_one_line(file, seed):
+    """Any other exception fails the test. What a detector has learned is its own, and is not checked."""
+    random = Random(seed)
+    paths = [path for path in places(TREE) if not {"learned", "widths"} & set(path) and "weights" not in path[:-1]]
+    named = 0
+    for path in random.sample(paths, 40):
+        write_archive(file, "monitor", altered(TREE, path, random.choice(replacements(TREE, path))))
+        try:
+            results = Monitor.load(file, model=toys.Net()).score(NEW[-2:])
+        except WhyoodError as error:
+            assert "\n" not in str(error)
+            named += "is damaged: its" in str(error)
+        else:
+            assert all(row["error"] or 0 < row["p_value"] <= 1 for row in results), path
+    assert named >= 15
 
 
 def test_calibration_scores_that_cant_be_right_are_refused(file):

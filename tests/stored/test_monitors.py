@@ -30,8 +30,8 @@ def test_a_stored_monitor_loads_and_scores_the_same(file, tmp_path):
             assert table[column].tolist() == pytest.approx(expected[column].tolist(), rel=tolerance, abs=tolerance)
         for column in ("is_ood", "predicted_class", "reason"):
             assert (
-                table[column].fillna("" if column != "is_ood" else False).tolist()
-                == expected[column].fillna("").tolist()
+                table[column].astype(object).fillna("" if column != "is_ood" else False).tolist()
+                == expected[column].astype(object).fillna("").tolist()
             )
 
     explanation = monitor.explain(new[-1])

@@ -11,24 +11,25 @@ import typer
 
 from whyood import progress
 from whyood.cli import benchmark, cache, check, demo, evaluate, explain, fit, listing, perturb, score, serve
-from whyood.cli.messages import say, show_log
-from whyood.cli.options import expanded
+from whyood.cli.commands import add_command
+from whyood.cli.messages import print_message, show_log
+from whyood.cli.options import FIXED_BY_FIT, OBJECT_OPTIONS
 from whyood.errors import UsageError, WhyoodError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
-app.command()(expanded(demo.demo))
-app.command()(expanded(check.check))
-app.command()(expanded(fit.fit))
-app.command()(expanded(score.score))
-app.command()(expanded(explain.explain))
-app.command()(expanded(fit.recalibrate))
-app.command()(expanded(serve.serve))
-app.command()(expanded(evaluate.evaluate))
-app.command()(expanded(perturb.perturb))
+add_command(app, demo.demo, "whyood demo -o whyood-demo", ignore=OBJECT_OPTIONS)
+add_command(app, check.check, "whyood check photos/normal photos/new -o scores.csv --report report.html")
+add_command(app, fit.fit, "whyood fit photos/normal -o rooms.whyood --false-alarm 0.01")
+add_command(app, score.score, "whyood score rooms.whyood photos/new -o scores.csv", ignore=FIXED_BY_FIT)
+add_command(app, explain.explain, "whyood explain rooms.whyood photos/new/17.jpg -o why.html", ignore=FIXED_BY_FIT)
+add_command(app, fit.recalibrate, "whyood recalibrate rooms.whyood photos/fresh", ignore=FIXED_BY_FIT)
+add_command(app, serve.serve, "whyood serve rooms.whyood --port 8000", ignore=(*FIXED_BY_FIT, "cache"))
+add_command(app, evaluate.evaluate, "whyood evaluate --train train --id test --ood birds --detector all -o results")
+add_command(app, perturb.perturb, "whyood perturb --train train --id test --detector code", omit=["detections"])
 app.add_typer(benchmark.app, name="benchmark")
-app.command("list")(listing.listing)
-app.command()(cache.cache)
+add_command(app, listing.list_methods, "whyood list detectors", name="list")
+add_command(app, cache.cache, "whyood cache --clear")
 
 
 def _version(asked: bool) -> None:
@@ -50,7 +51,11 @@ def _whyood(
 
 
 def main() -> None:
-    """Exit with 0 if done, 1 if failed, 2 on wrong usage, 3 if some inputs couldn't be read, 4 past --fail-above."""
+    """Run the command line.
+
+    It exits with 0 if done, 1 if failed, 2 on wrong usage, 3 if some inputs couldn't be read, and 4 past
+    --fail-above.
+    """
     # Importing torch makes a million lasting objects. Searching them for garbage takes a third of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
@@ -60,5 +65,5 @@ def main() -> None:
     try:
         app(prog_name="whyood")
     except WhyoodError as error:
-        say(f"Error: {error}", one_line=True)
+        print_message(f"Error: {error}", one_line=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,12 +1,16 @@
+"""The `benchmark` commands, one for each protocol of the two papers."""
+
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from whyood.cli.evaluate import Most, check_folder, finish
-from whyood.cli.options import Models, Seed, expanded
+from whyood.cli.commands import add_command
+from whyood.cli.evaluate import Most, check_folder, write_outcome
+from whyood.cli.options import OBJECT_OPTIONS, RUNNING_OPTIONS, Models, Seed
 from whyood.errors import UsageError
 
 app = Typer(
@@ -15,13 +19,15 @@ app = Typer(
     help="Rerun a paper's protocol on its data. The same command again resumes where it stopped.",
 )
 
+_NOT_FOR_GRAPHS = [field.name for field in fields(Models) if field.name not in OBJECT_OPTIONS + RUNNING_OPTIONS]
+
 Folder = Annotated[Path, Option("-o", "--output", metavar="DIR", help="For the results, and the finished steps.")]
 PerClass = Annotated[int | None, Option(min=1, metavar="N", help="Use the first N images of each class.")]
 
 
 @dataclass(frozen=True)
 class Classifying:
-    """For the protocols of the CODE paper."""
+    """The options of the CODE paper's protocols."""
 
     detector: Annotated[
         list[str] | None, Option(metavar="NAME", help="Repeat for several. By default, the CODE paper's fourteen.")
@@ -32,6 +38,7 @@ class Classifying:
     width: Annotated[int, Option(min=1, max=1024, help="Channels in the ResNet-18's first stage.")] = 64
 
     def settings(self) -> dict[str, Any]:
+        """Return the options as keywords of the protocol's function."""
         from whyood.evaluation import Recipe
 
         recipe = Recipe(self.epochs, self.width)
@@ -40,7 +47,7 @@ class Classifying:
 
 @dataclass(frozen=True)
 class Graphs:
-    """For the protocols of the Visual Concept Networks paper."""
+    """The options of the Visual Concept Networks paper's protocols."""
 
     embedder: Annotated[
         list[str] | None, Option(metavar="NAME", help="From `whyood list embedders`, or `all`. Repeat for several.")
@@ -57,12 +64,11 @@ class Graphs:
     seed: Seed = 0
 
     def settings(self) -> dict[str, Any]:
+        """Return the options as keywords of the protocol's function."""
         named = {"embedders": self.embedder, "scorers": self.scorer}
-        return {key: getattr(self, key) for key in ("weighted", "threshold", "held_out", "seed")} | _given(named)
+        return {key: getattr(self, key) for key in ("weighted", "threshold", "held_out", "seed")} | _drop_unset(named)
 
 
-@app.command()
-@expanded
 def openood(
     data: Annotated[Path, Argument(metavar="DATA", help="The folder with benchmark_imglist and images_classic.")],
     id: Annotated[str, Option("--id", metavar="NAME", help="mnist, cifar10, cifar100 or imagenet.")],
@@ -73,15 +79,13 @@ def openood(
     classifying: Classifying,
     models: Models,
 ) -> None:
-    """OpenOOD's near and far sets, with its classifier's checkpoint as --weights."""
-    shared = _shared(output, models)
+    """Run OpenOOD's near and far sets, with its classifier's checkpoint as --weights."""
+    shared = _prepare_run(output, models)
     from whyood.evaluation import openood
 
-    finish(openood(data, id, version=version, seed=seed, **classifying.settings(), **shared), output)
+    write_outcome(openood(data, id, version=version, seed=seed, **classifying.settings(), **shared), output)
 
 
-@app.command()
-@expanded
 def open_set(
     data: Annotated[str, Argument(metavar="DATA", help="OpenOOD's folder; or with --test, labelled training images.")],
     split: Annotated[list[str] | None, Option(metavar="NAME", help="M-6, C-6, C-50 or T-20; by default all.")] = None,
@@ -94,15 +98,16 @@ def open_set(
     classifying: Classifying,
     models: Models,
 ) -> None:
-    """Closed against open classes. Each seed's classifier is trained, or has --weights with {seed} in the name."""
-    shared = _shared(output, models)
+    """Tell open classes from closed ones.
+
+    Each seed's classifier is trained, or has --weights with {seed} in the name.
+    """
+    shared = _prepare_run(output, models)
     from whyood.evaluation import open_set
 
-    finish(open_set(data, split, test=test, seeds=seeds, **classifying.settings(), **shared), output)
+    write_outcome(open_set(data, split, test=test, seeds=seeds, **classifying.settings(), **shared), output)
 
 
-@app.command()
-@expanded
 def scene_pairs(
     data: Annotated[str, Argument(metavar="DATA", help="A folder of LSUN's databases, or any labelled images.")],
     pair: Annotated[
@@ -119,8 +124,8 @@ def scene_pairs(
     graphs: Graphs,
     models: Models,
 ) -> None:
-    """Pairs of scenes, by each embedder, scorer and vocabulary of concept graphs."""
-    shared = _shared(output, models)
+    """Tell pairs of scenes apart, by each embedder, scorer and vocabulary of concept graphs."""
+    shared = _prepare_run(output, models, without=_NOT_FOR_GRAPHS)
     if not all("=" in text for text in scene or ()):
         raise UsageError("write --scene as LSUN's name and yours, as in tower=skyscraper")
     from whyood.evaluation import scene_pairs
@@ -137,11 +142,9 @@ def scene_pairs(
     )
     for names, curves in result.mahalanobis.items():
         curves.report(output / (re.sub(r"\W+", "-", " ".join(("mahalanobis", *names))) + ".html"))
-    finish(result, output)
+    write_outcome(result, output)
 
 
-@app.command()
-@expanded
 def wordnet(
     data: Annotated[str, Argument(metavar="DATA", help="Images labelled by WordNet id or name, as in ImageNet.")],
     hierarchy: Annotated[Path, Option(metavar="FILE", help="wordnet.is_a.txt, or a table of wnid and path_wnids.")],
@@ -158,19 +161,26 @@ def wordnet(
     models: Models,
 ) -> None:
     """Tell broad groups of ImageNet's classes apart by their concept graphs."""
-    shared = _shared(output, models, hierarchy) | _given({"ancestors": ancestor})
+    shared = _prepare_run(output, models, hierarchy, without=_NOT_FOR_GRAPHS) | _drop_unset({"ancestors": ancestor})
     from whyood.evaluation import wordnet
 
-    finish(
+    write_outcome(
         wordnet(data, hierarchy, class_column=class_column, per_class=per_class, **graphs.settings(), **shared), output
     )
 
 
-def _shared(output: Path, models: Models, *inputs: Path) -> dict[str, Any]:
+def _prepare_run(output: Path, models: Models, *inputs: Path, without: Collection[str] = ()) -> dict[str, Any]:
+    """Check the output folder, and return the keywords that every protocol takes."""
     check_folder(output, [*inputs, *vars(models).values()])
-    return {"resume": output / "steps", **vars(models)}
+    return {"resume": output / "steps", **models.to_keywords(without)}
 
 
-def _given(settings: dict[str, Any]) -> dict[str, Any]:
-    """Without those that the user left out, so that the protocol's defaults hold."""
+def _drop_unset(settings: dict[str, Any]) -> dict[str, Any]:
+    """Drop the settings that the user left out, so that the protocol's defaults hold."""
     return {key: value for key, value in settings.items() if value}
+
+
+add_command(app, openood, "whyood benchmark openood data --id cifar10 --weights resnet18.ckpt")
+add_command(app, open_set, "whyood benchmark open-set data --split C-6 --seeds 5")
+add_command(app, scene_pairs, "whyood benchmark scene-pairs lsun --pair paper --per-class 1000", omit=_NOT_FOR_GRAPHS)
+add_command(app, wordnet, "whyood benchmark wordnet imagenet/val --hierarchy wordnet.is_a.txt", omit=_NOT_FOR_GRAPHS)

@@ -1,3 +1,5 @@
+"""The `cache` command."""
+
 from typing import Annotated
 
 from typer import Option
@@ -5,11 +7,10 @@ from typer import Option
 
 def cache(clear: Annotated[bool, Option("--clear", help="Empty it.")] = False) -> None:
     """Show where the models' outputs are cached and how much there is, or clear them."""
-    from whyood.extraction.cache import cache_limit, cache_path, cached_entries, clear_cache
+    from whyood.extraction.cache import clear_cache, count_entries, get_cache_limit, get_cache_path
 
     if clear:
         clear_cache()
-    size = cache_path().stat().st_size if cache_path().exists() else 0
-    print(
-        f"{cache_path()}: {cached_entries():,} entries, {size / 1e6:,.0f} MB of at most {cache_limit() / 1e6:,.0f} MB"
-    )
+    size = get_cache_path().stat().st_size if get_cache_path().exists() else 0
+    used = f"{size / 1e6:,.0f} MB of at most {get_cache_limit() / 1e6:,.0f} MB"
+    print(f"{get_cache_path()}: {count_entries():,} entries, {used}")

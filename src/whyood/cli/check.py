@@ -1,3 +1,5 @@
+"""The `check` command."""
+
 from typing import Annotated
 
 from typer import Argument
@@ -21,10 +23,11 @@ def check(
     output.check([normal, *(new or ()), *vars(fitting).values(), *vars(models).values()])
     if new:
         source = open_source(new, groups=fitting.groups)  # a mistyped name fails before the fit
-        monitor = fitting.fitted(models, normal)
-        output.finish(output.scored(monitor, source), source, len(monitor.failed_))
+        monitor = fitting.fit_monitor(models, normal)
+        output.finish(output.score_and_write(monitor, source), source, len(monitor.failed_))
     elif fitting.calibration or output.false_discovery:
         raise UsageError("--calibration and --false-discovery need images known to be normal: give NORMAL and NEW")
     else:
         source = open_source(normal, labels=fitting.labels, groups=fitting.groups)
-        output.finish(output.written(fitting.monitor(models).check(source, ood=fitting.ood)), source)
+        results = fitting.make_monitor(models).check(source, ood=fitting.ood, explain=output.count_explained())
+        output.finish(output.write_table(results), source)

@@ -1,10 +1,12 @@
+"""The `demo` command."""
+
 import io
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from whyood.cli.messages import say
+from whyood.cli.messages import print_message
 from whyood.cli.options import Models
 from whyood.io.atomic import atomic_write
 
@@ -23,7 +25,7 @@ def demo(
     from whyood.monitor import Monitor
 
     normal, new = _write_digits(output)
-    say(f"Learning from the digits 0 to {_KNOWN_DIGITS - 1} in {normal}, then judging all ten in {new}.")
+    print_message(f"Learning from the digits 0 to {_KNOWN_DIGITS - 1} in {normal}, then judging all ten in {new}.")
     monitor = Monitor(**vars(models)).fit(normal, unseen=True)
     monitor.save(output / "digits.whyood")
     results = monitor.score(new)
@@ -38,7 +40,7 @@ def demo(
 
 
 def _write_digits(folder: Path) -> tuple[Path, Path]:
-    """scikit-learn's 8 x 8 digits (Alpaydin and Kaynak, UCI), shuffled, since they are ordered by writer."""
+    """Write scikit-learn's 8 x 8 digits (Alpaydin and Kaynak, UCI), shuffled, since they are ordered by writer."""
     import numpy as np
     from sklearn.datasets import load_digits
 
@@ -46,13 +48,13 @@ def _write_digits(folder: Path) -> tuple[Path, Path]:
     normal, new = folder / "digits-normal", folder / "digits-new"
     for digit in range(10):
         rows = random.permutation(np.flatnonzero(digits.target == digit))
-        for place, row in enumerate(rows[: _NEW_A_DIGIT + _NORMAL_A_DIGIT * (digit < _KNOWN_DIGITS)]):
-            with atomic_write((new if place < _NEW_A_DIGIT else normal) / str(digit) / f"{row:04}.png") as stream:
-                stream.write(_png(digits.images[row]))
+        for number, row in enumerate(rows[: _NEW_A_DIGIT + _NORMAL_A_DIGIT * (digit < _KNOWN_DIGITS)]):
+            with atomic_write((new if number < _NEW_A_DIGIT else normal) / str(digit) / f"{row:04}.png") as stream:
+                stream.write(_encode_png(digits.images[row]))
     return normal, new
 
 
-def _png(ink: Any) -> bytes:
+def _encode_png(ink: Any) -> bytes:
     from PIL import Image, ImageOps
 
     encoded = io.BytesIO()

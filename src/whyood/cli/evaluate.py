@@ -1,13 +1,15 @@
+"""The `evaluate` command, and how any measuring command writes its results."""
+
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from whyood.cli.messages import say
+from whyood.cli.messages import print_message
 from whyood.cli.options import Detectors, Models, Seed
 from whyood.cli.output import SOME_UNREADABLE, check_outputs
-from whyood.errors import UsageError, some
+from whyood.errors import UsageError, join_first
 
 if TYPE_CHECKING:
     from whyood.evaluation.outcome import Outcome
@@ -50,22 +52,22 @@ def evaluate(
         if len(given) != 1:
             raise UsageError(f"put --ood, --near or --far before {more[0]}")
         given = {group: [*texts, *more] for group, texts in given.items()}
-    sets = _named(given)
+    sets = _name_sets(given)
     sources = [path for group in sets.values() for path in group.values()]
     check_folder(output, [train, id, examples, *sources, *vars(models).values()])
     from whyood.evaluation import evaluate
 
     settings: dict[str, Any] = {"detectors": detector, "examples": examples, "drop_shared": drop_shared, "seed": seed}
     settings.update(sets, labels=labels)
-    finish(evaluate(train, id, **settings, **vars(models)), output)
+    write_outcome(evaluate(train, id, **settings, **vars(models)), output)
 
 
-def _named(given: dict[str, list[str]]) -> dict[str, dict[str, str]]:
+def _name_sets(given: dict[str, list[str]]) -> dict[str, dict[str, str]]:
     """Each group's sets by name."""
-    from whyood.evaluation.comparison import default_names
+    from whyood.evaluation.comparison import make_default_names
 
-    parsed = [(group, *_split(text)) for group, texts in given.items() for text in texts]
-    defaults = iter(default_names([path for _, name, path in parsed if not name]))
+    parsed = [(group, *_split_name(text)) for group, texts in given.items() for text in texts]
+    defaults = iter(make_default_names([path for _, name, path in parsed if not name]))
     sets: dict[str, dict[str, str]] = {group: {} for group in given}
     for group, name, path in parsed:
         name = name or next(defaults)
@@ -75,18 +77,19 @@ def _named(given: dict[str, list[str]]) -> dict[str, dict[str, str]]:
     return sets
 
 
-def _split(text: str) -> tuple[str, str]:
-    """A name and a source. A path that exists and a URL have no name, even with an equals sign in them."""
+def _split_name(text: str) -> tuple[str, str]:
+    """Split NAME=SRC. A path that exists and a URL have no name, even with an equals sign in them."""
     name, equals, source = text.partition("=")
     return (name, source) if equals and "://" not in name and not Path(text).expanduser().exists() else ("", text)
 
 
 def check_folder(folder: Path | None, inputs: Iterable[Any]) -> None:
+    """Refuse an output folder whose files can't be written, or would replace an input."""
     if folder is not None:
         check_outputs([folder / name for name in _FILES], inputs)
 
 
-def finish(outcome: "Outcome", folder: Path | None) -> None:
+def write_outcome(outcome: "Outcome", folder: Path | None) -> None:
     """Print the main table, and write the rest."""
     table = outcome.summary.copy()
     if "auroc_low" in table:
@@ -94,13 +97,15 @@ def finish(outcome: "Outcome", folder: Path | None) -> None:
         table = table.drop(columns=_UNPRINTED).rename(columns={"auroc_low": "interval"})
     print(table.to_string(index=False, float_format="{:.3f}".format, na_rep="-"), flush=True)
     for note in outcome.notes:
-        say(note, one_line=True)
+        print_message(note, one_line=True)
     if outcome.failures:
-        say(f"Not counted: {some(f'{path} ({error})' for path, error in outcome.failures)}", one_line=True)
+        print_message(
+            f"Not counted: {join_first(f'{path} ({error})' for path, error in outcome.failures)}", one_line=True
+        )
     if folder is not None:
         outcome.save(folder)
         if hasattr(outcome, "report"):
             outcome.report(folder / "report.html")
-    say("Add -o DIR for every table and a report." if folder is None else f"Saved in {folder}")
+    print_message("Add -o DIR for every table and a report." if folder is None else f"Saved in {folder}")
     if outcome.failures:
         raise Exit(SOME_UNREADABLE)

@@ -1,9 +1,11 @@
+"""The `explain` command."""
+
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from whyood.cli.messages import harmless, say
+from whyood.cli.messages import escape_controls, print_message
 from whyood.cli.options import Models, MonitorFile, OwnDetectors
 from whyood.cli.output import check_outputs
 
@@ -17,13 +19,13 @@ def explain(
     models: Models,
 ) -> None:
     """Show why an image gets its verdict; or with no image, what the monitor has learned."""
-    from whyood.report.explanations import explanation_format
+    from whyood.report.explanations import get_explanation_format
 
     if output:
-        explanation_format(output)
+        get_explanation_format(output)
         check_outputs([output], [monitor, image, *vars(models).values()])
     explanation = models.load(monitor, detector).explain(image)
-    print(harmless(repr(explanation)))
+    print(escape_controls(repr(explanation)))
     if output:
         explanation.save(output)
-    say(f"Wrote {output}" if output else "To see the pictures, add -o why.html or -o why.png.")
+    print_message(f"Wrote {output}" if output else "To see the pictures, add -o why.html or -o why.png.")

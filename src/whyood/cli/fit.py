@@ -1,9 +1,11 @@
+"""The `fit` and `recalibrate` commands."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from whyood.cli.messages import say
+from whyood.cli.messages import print_message
 from whyood.cli.options import Fitting, Groups, Models, MonitorFile, Normal, OwnDetectors
 from whyood.cli.output import SOME_UNREADABLE, check_outputs, show_facts
 from whyood.errors import UsageError
@@ -20,7 +22,7 @@ def fit(
 ) -> None:
     """Learn what is normal, set the threshold, and save a monitor."""
     check_outputs([output], [normal, *vars(fitting).values(), *vars(models).values()])
-    _save(fitting.fitted(models, normal), output)
+    _save(fitting.fit_monitor(models, normal), output)
 
 
 def recalibrate(
@@ -43,6 +45,6 @@ def recalibrate(
 def _save(monitor: "Monitor", path: Path) -> None:
     monitor.save(path)
     show_facts(monitor)
-    say(f"Saved {path} ({path.stat().st_size / 1e6:.1f} MB)")
+    print_message(f"Saved {path} ({path.stat().st_size / 1e6:.1f} MB)")
     if monitor.failed_:
         raise Exit(SOME_UNREADABLE)

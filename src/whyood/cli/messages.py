@@ -9,23 +9,25 @@ from contextlib import contextmanager
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def harmless(text: str) -> str:
-    """With the control characters that a file name may hold spelled out, so that a terminal doesn't obey them."""
+def escape_controls(text: str) -> str:
+    """Spell out the control characters that a file name may hold, so that a terminal doesn't obey them."""
     return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
-def say(text: str, *, one_line: bool = False) -> None:
-    print(harmless(text.replace("\n", "\\n") if one_line else text), file=sys.stderr)
+def print_message(text: str, *, one_line: bool = False) -> None:
+    """Print to standard error. With `one_line`, line breaks are spelled out too."""
+    print(escape_controls(text.replace("\n", "\\n") if one_line else text), file=sys.stderr)
 
 
-class _Sayer(logging.Handler):
+class _MessageHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), one_line=True)
+        print_message(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), one_line=True)
 
 
 @contextmanager
 def show_log() -> Iterator[None]:
-    log, handler = logging.getLogger("whyood"), _Sayer()
+    """Print the library's log inside the block."""
+    log, handler = logging.getLogger("whyood"), _MessageHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:

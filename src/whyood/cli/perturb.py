@@ -1,8 +1,10 @@
+"""The `perturb` command."""
+
 from typing import Annotated
 
 from typer import Option
 
-from whyood.cli.evaluate import Folder, Id, Labels, Most, Train, check_folder, finish
+from whyood.cli.evaluate import Folder, Id, Labels, Most, Train, check_folder, write_outcome
 from whyood.cli.options import Detectors, Models, Seed
 
 
@@ -37,6 +39,6 @@ def perturb(
         labels=labels,
         seed=seed,
         resume=resume,
-        **vars(models),
+        **models.to_keywords(without=["detections"]),
     )
-    finish(result, output)
+    write_outcome(result, output)

@@ -1,3 +1,5 @@
+"""The `score` command."""
+
 from typing import Annotated
 
 from typer import Argument
@@ -20,4 +22,4 @@ def score(
 
     output.check([monitor, *images, *vars(models).values()])
     source = open_source(images, groups=groups)
-    output.finish(output.scored(models.load(monitor, detector), source), source)
+    output.finish(output.score_and_write(models.load(monitor, detector), source), source)

@@ -1,3 +1,5 @@
+"""The `serve` command."""
+
 import os
 from dataclasses import replace
 from importlib.util import find_spec
@@ -6,7 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
-from whyood.cli.messages import say
+from whyood.cli.messages import print_message
 from whyood.cli.options import Models, MonitorFile, OwnDetectors
 from whyood.errors import WhyoodError
 from whyood.io.read_tables import read_text
@@ -32,12 +34,14 @@ def serve(
         raise WhyoodError(
             f"the service needs {missing[0]}: install whyood with its extra, as in pip install '.[serve]'"
         )
-    from whyood.serve import Limits, bind, create_app, run
+    from whyood.serve import Limits, bind_port, create_app, run_server
 
     token = read_text(token_file).strip() if token_file else os.environ.get("WHYOOD_TOKEN")
-    with bind(host, port, token) as listener:
+    with bind_port(host, port, token) as listener:
         limits = Limits(queue=queue, request_bytes=round(max_request * 1e6))
         app = create_app(replace(models, cache=False).load(monitor, detector), token=token, limits=limits)
         address, port = listener.getsockname()[:2]
-        say(f"Serving {monitor} at http://{f'[{address}]' if ':' in address else address}:{port}/ until Ctrl-C.")
-        run(app, listener)
+        print_message(
+            f"Serving {monitor} at http://{f'[{address}]' if ':' in address else address}:{port}/ until Ctrl-C."
+        )
+        run_server(app, listener)

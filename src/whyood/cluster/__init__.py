@@ -1,5 +1,5 @@
 """Spreading work over a Ray cluster. It needs the `ray` extra."""
 
-from whyood.cluster.joining import join
+from whyood.cluster.joining import join_cluster
 
-__all__ = ["join"]
+__all__ = ["join_cluster"]

@@ -16,8 +16,8 @@ _ADDRESS = re.compile(r"(?P<host>\[[0-9a-f:]+\]|[\w.-]+):(?P<port>\d{1,5})", re.
 _PATIENCE = 10  # seconds; Ray itself tries a wrong address for many minutes
 
 
-def join(address: str) -> Workers:
-    """The cluster whose head is at HOST:PORT, or with "auto" this machine's. A connection already made is kept."""
+def join_cluster(address: str, device: str = "auto") -> Workers:
+    """Connect to the cluster whose head is at HOST:PORT, or with "auto" to this machine's, unless already connected."""
     parts = _ADDRESS.fullmatch(address := str(address).strip())
     if address.lower() != "auto" and not (parts and int(parts["port"]) < 65536):
         raise UsageError(f"--ray takes the HOST:PORT of a running cluster's head node, or auto, not {address!r}")
@@ -27,7 +27,7 @@ def join(address: str) -> Workers:
 
         from whyood.cluster.spreading import RayWorkers
     except ImportError as error:
-        raise WhyoodError(f'--ray needs Ray Data: pip install "whyood[ray]" ({first_line(error)})') from error
+        raise WhyoodError(f'--ray needs Ray: pip install "whyood[ray]" ({first_line(error)})') from error
     if not ray.is_initialized():
         try:
             if parts:
@@ -35,5 +35,4 @@ def join(address: str) -> Workers:
             ray.init(address if parts else "auto", logging_level=logging.ERROR, log_to_driver=False)
         except (OSError, RuntimeError, ray.exceptions.RayError) as error:
             raise WhyoodError(f"can't join the Ray cluster at {address}: {first_line(error)}") from error
-        logging.getLogger("ray.data").setLevel(logging.ERROR)
-    return RayWorkers()
+    return RayWorkers.for_device(device)

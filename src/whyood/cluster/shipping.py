@@ -14,8 +14,8 @@ from ray import cloudpickle
 from whyood.errors import WhyoodError, first_line
 
 
-def packed(work: Any) -> bytes:
-    """Classes and functions from the user's own files go by value, since only this machine has those files."""
+def pack_work(work: Any) -> bytes:
+    """Pickle work for a worker. The user's own classes and functions go by value, since only this machine has them."""
     before, file = cloudpickle.list_registry_pickle_by_value(), io.BytesIO()
 
     class Pickler(cloudpickle.CloudPickler):

@@ -2,66 +2,76 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import MISSING, dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from whyood.archive import read_archive, write_archive
-from whyood.detectors.arrays import as_signals, is_finite, require_all_named, require_finite
-from whyood.detectors.numerics.logits import logits_of, predicted
-from whyood.detectors.settings import check_types, format_value, setting_names
+from whyood.detectors.arrays import Array, Arrays, require_all_named, require_finite
+from whyood.detectors.numerics.logits import predict_classes
+from whyood.detectors.settings import check_types, format_value, list_settings, read_defaults, read_settings
 from whyood.errors import NotFittedError, UnsuitedError, UsageError, WhyoodError
 from whyood.io.atomic import StrPath
 from whyood.models.network import Network
+from whyood.signals.detections import Detections
 from whyood.signals.head import Head
 from whyood.signals.signals import Need, Signals, Tap
 from whyood.signals.store import Store
+from whyood.specs import require_known, suggest_keywords
 from whyood.workers import Workers
 
 _WIDTHS = {"features": "features", "logits": "logits", "maps": "channels"}
-_VALUES_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a detector may use besides signals."""
+    """What a detector may use besides the images' signals.
+
+    Attributes:
+        head: The linear head in use.
+        network: The model itself.
+        classes: Names for class numbers, where they are known.
+        vocabulary: Names for the concept numbers in `Signals.objects`.
+        ood: Examples of unusual images, during `fit` only, where the user gave some.
+        seed: Seeds every random choice.
+        keep_images: False if no picture of a normal image may be kept.
+        workers: A cluster to share work with, during `fit` only.
+        head_is_probe: Whether `head` was fitted on the normal images, and is not the model's.
+    """
 
     head: Head | None = None
     network: Network | None = None
     classes: tuple[str, ...] = ()
-    """Names for class numbers, where they are known."""
     vocabulary: tuple[str, ...] = ()
-    """Names for the concept numbers in `Signals.objects`."""
     ood: Store | None = None
-    """Examples of unusual images, during `fit` only, where the user gave some."""
     seed: int = 0
     keep_images: bool = True
-    """False if no picture of a normal image may be kept."""
     workers: Workers | None = None
-    """A cluster to share work with, during `fit` only."""
+    head_is_probe: bool = False
 
     def class_name(self, number: int) -> str:
+        """Return the name of the class `number`, or the number as text where no names are known."""
         return self.classes[number] if self.classes else str(number)
 
 
 class Detector:
-    """Subclass this as a dataclass whose fields are the settings.
+    """A method that learns from normal images, and gives each new one a score that is higher if it is more unusual.
 
-    Declare `needs`, write `_score` and usually `_fit`, and end the names of learned attributes in `_`:
-    those are what is saved. docs/detectors.md has an example.
+    To write one, subclass this as a dataclass whose fields are the settings; or give it an `__init__` that keeps each
+    argument in an attribute of the same name. Declare `needs`, write `_score` and usually `_fit`, and end the names
+    of learned attributes in `_`: those are what is saved.
     """
 
-    name: ClassVar[str]
+    name: ClassVar[str] = "detector"
+    """What it is called on the command line and in results. By default, the class's name in lower case."""
     evidence: ClassVar[str] = ""
     """What a high score means, in plain words. It is the reason given for an alarm."""
     compares_classes: ClassVar[bool] = False
     """Whether it weighs logits against each other, which takes two or more."""
-    spreads_nan: ClassVar[bool] = False
-    """Whether NaN or infinity in a row always reaches its score and stops `_fit`, which saves a search for them."""
     wants: ClassVar[Need] = Need.NOTHING
     """What it also reads where there is any, but can do without."""
 
@@ -71,6 +81,11 @@ class Detector:
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
             cls.name = cls.__name__.lower()
+
+    def __new__(cls, *_: Any, **settings: Any) -> Self:
+        """Refuse a mistyped setting, and suggest the right one."""
+        require_known(settings, list_settings(cls), cls.name, "setting")
+        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         check_types(self, self.name)
@@ -114,113 +129,226 @@ class Detector:
         raise NotImplementedError
 
     def reasons(self, signals: Signals) -> list[str]:
-        """For each image, what its score would mean if it raised the alarm."""
+        """Say what each image's score would mean if it raised the alarm.
+
+        Args:
+            signals: The images' signals.
+
+        Returns:
+            A short phrase for each image. By default, `evidence`.
+        """
         return [self.evidence or f"unusual by the {self.name} score"] * len(signals)
 
-    def explain(self, signals: Signals) -> Any:
-        """A dataclass that shows the evidence for one image, or None. `report/views` draws it."""
+    def explain(self, signals: Signals) -> object | None:
+        """Show the evidence for one image.
+
+        Args:
+            signals: The signals of that image.
+
+        Returns:
+            A dataclass, which a report draws with the view for its `kind`; or None if there is nothing to show.
+        """
         return None
 
-    def describe(self) -> Any:
-        """A dataclass that shows what was learned, or None."""
+    def describe(self) -> object | None:
+        """Show what was learned.
+
+        Returns:
+            A dataclass, as from `explain`; or None if there is nothing to show.
+        """
         return None
 
     # What users call.
 
+    @suggest_keywords
     def fit(
         self,
         data: Store | Signals | None = None,
         context: Context | None = None,
         *,
-        head: Any = None,
-        **arrays: Any,
+        features: Array | None = None,
+        logits: Array | None = None,
+        maps: Array | None = None,
+        pixels: Array | None = None,
+        layers: Sequence[Array] | None = None,
+        objects: Sequence[Detections] | None = None,
+        labels: Array | None = None,
+        head: nn.Module | Head | tuple[Array, Array | None] | None = None,
+        vocabulary: Sequence[str] | None = None,
+        ood: Sequence[Detections] | None = None,
     ) -> Self:
-        """Learn from `features=`, `logits=`, `maps=`, `layers=`, `objects=`, `labels=` and `head=`, as needed.
+        """Learn from normal images. Give only the arrays that the method needs.
 
-        `head` is an `nn.Linear` or a (weight, bias) pair. With it, logits follow from features.
+        Args:
+            data: The images' signals, in place of the arrays. A `Monitor` passes these.
+            context: The model, class names and seed, for the methods that use them.
+            features: The values before the model's last layer, as (images, values).
+            logits: The model's outputs before softmax, as (images, classes).
+            maps: The last feature map, as (images, channels, height, width).
+            pixels: The model's inputs, as (images, channels, height, width).
+            layers: Inner feature maps, each shaped as `maps` is.
+            objects: The objects found in each image.
+            labels: Each image's class, as a name or a logit number. By default, the predicted class.
+            head: The model's last layer: an `nn.Linear` or a (weight, bias) pair. With it, logits follow from features.
+            vocabulary: The names that the concept numbers in `objects` stand for.
+            ood: The objects found in examples of unusual images, for a method that learns from those.
+
+        Returns:
+            This detector, fitted.
+
+        Raises:
+            UnsuitedError: The method needs an array that was not given, or can't work on these values.
+            WhyoodError: An array has the wrong shape, or holds NaN or infinity.
+
+        Example:
+            >>> from whyood.detectors import KNN
+            >>> knn = KNN(k=1).fit(features=[[1.0, 0.0], [0.0, 1.0]])
+            >>> knn.score(features=[[1.0, 0.0], [-1.0, 0.0]]).round(2).tolist()
+            [0.0, 1.41]
         """
         self._forget()
         self.context = context or Context()
         if head is not None:
             self.context = replace(self.context, head=Head.of(head))
+        if vocabulary is not None:
+            self.context = replace(self.context, vocabulary=tuple(vocabulary))
+        if ood is not None:
+            self.context = replace(self.context, ood=Store(Signals(objects=ood)))
         if Need.HEAD in self.needs and self.context.head is None:
             raise UnsuitedError(f"{self.name} needs a linear head: give labels or a classifier, or pass head=")
-        store = self._read(data, arrays, self.needs, fitting=True)
+        arrays = Arrays(features, logits, maps, pixels, layers, objects, labels)
+        store = self._read_input(data, arrays, self.needs, fitting=True)
         if not len(store):
             raise WhyoodError(f"{self.name} can't be fitted on no images")
         if Need.LABELS in self.needs:
-            store = self._with_labels(store)
+            store = self._fill_labels(store)
         store = store.only(self.needs | self.wants, self.taps)
         self._check_head(store.signals)
-        with self._working():
+        with self._full_precision():
             self._fit(store)
         self.context = replace(self.context, ood=None, workers=None)
         columns = store.signals.columns()
         self._widths = {name: columns[name].shape[1] for name in _WIDTHS if name in columns}
         return self
 
-    def score(self, data: Store | Signals | None = None, **arrays: Any) -> np.ndarray:
-        """A float64 score for each image, from the same kinds of array as `fit`. Higher is more unusual."""
-        widths, needs = self._fitted(), self.scoring_needs
-        store = self._read(data, arrays, needs, fitting=False)
+    @suggest_keywords
+    def score(
+        self,
+        data: Store | Signals | None = None,
+        *,
+        features: Array | None = None,
+        logits: Array | None = None,
+        maps: Array | None = None,
+        pixels: Array | None = None,
+        layers: Sequence[Array] | None = None,
+        objects: Sequence[Detections] | None = None,
+        labels: Array | None = None,
+    ) -> np.ndarray:
+        """Score images, from the same kinds of array that `fit` was given.
+
+        Args:
+            data: The images' signals, in place of the arrays. A `Monitor` passes these.
+            features: The values before the model's last layer, as (images, values).
+            logits: The model's outputs before softmax, as (images, classes).
+            maps: The last feature map, as (images, channels, height, width).
+            pixels: The model's inputs, as (images, channels, height, width).
+            layers: Inner feature maps, each shaped as `maps` is.
+            objects: The objects found in each image.
+            labels: Not used in scoring. It is accepted so that `fit` and `score` can take the same arrays.
+
+        Returns:
+            A float64 score for each image. Higher is more unusual.
+
+        Raises:
+            NotFittedError: `fit` has not been called.
+            UnsuitedError: The method needs an array that was not given.
+            WhyoodError: An array has the wrong shape, or holds NaN or infinity.
+        """
+        widths, needs = self._require_fitted(), self.scoring_needs
+        arrays = Arrays(features, logits, maps, pixels, layers, objects, labels)
+        store = self._read_input(data, arrays, needs, fitting=False)
         for name, width in widths.items():
             column = getattr(store.signals, name)
             if column is not None and column.shape[1] != width:
                 raise WhyoodError(f"{self.name} was fitted on {width} {_WIDTHS[name]}, not {column.shape[1]}")
-        parts = []
-        with self._working():
-            for batch in self._batches(store, needs):
-                # A batch at a time, since scoring then finds it in the processor's cache.
-                if data is None and not self.spreads_nan and not is_finite(batch):
-                    require_finite(store.signals)
-                parts.append(torch.as_tensor(self._score(batch)).numpy(force=True))
-        scores = np.concatenate(parts, dtype=np.float64) if parts else np.zeros(0)
-        if self.spreads_nan and not np.isfinite(scores).all():
-            require_finite(store.signals)
-        return scores
+        with self._full_precision():
+            parts = [
+                torch.as_tensor(self._score(batch)).numpy(force=True) for batch in self._split_batches(store, needs)
+            ]
+        return np.concatenate(parts, dtype=np.float64) if parts else np.zeros(0)
 
     def settings(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in setting_names(type(self))}
+        """Return the arguments that make an unfitted copy of this detector."""
+        return read_settings(self)
+
+    def copy_unfitted(self) -> Self:
+        """Return a new detector with the same settings."""
+        settings = self.settings()
+        copy = type(self)(**settings)
+        for key, value in copy.settings().items():
+            if value is not settings[key] and not np.array_equal(value, settings[key]):
+                raise UsageError(f"{type(self).__name__} changes its setting {key}: keep it as it is given")
+        return copy
 
     @property
     def spec(self) -> str:
         """The name and the settings that differ from the defaults, as one would type them."""
-        defaults: dict[str, Any] = {item.name: item.default for item in fields(self)} if is_dataclass(self) else {}
-        changed = [f"{k}={format_value(v)}" for k, v in self.settings().items() if v != defaults.get(k, MISSING)]
+        defaults = read_defaults(type(self))
+        changed = [f"{k}={format_value(v)}" for k, v in self.settings().items() if v != defaults[k]]
         return self.name + (":" + ",".join(changed) if changed else "")
 
     def save(self, path: StrPath) -> None:
-        """Write the fitted detector to one file, without pickle."""
+        """Write the fitted detector to one file, without pickle.
+
+        Args:
+            path: The file to write.
+
+        Raises:
+            NotFittedError: `fit` has not been called.
+            WhyoodError: The file can't be written. An earlier one is left as it was.
+        """
         write_archive(path, "detector", self.state())
 
     @classmethod
     def load(cls, path: StrPath, network: Network | None = None) -> Self:
-        """Read what `save` wrote. A method that goes back to the model needs its `network` again."""
+        """Read a detector that `save` wrote.
+
+        Args:
+            path: Its file.
+            network: The model, for a method that runs it again.
+
+        Returns:
+            The fitted detector.
+
+        Raises:
+            WhyoodError: The file is missing or damaged, or holds another class of detector.
+        """
         state = read_archive(path, "detector")
         if state["class"] != cls.__name__:
             raise WhyoodError(f"{path} holds a {state['class']}, not a {cls.__name__}")
         return cls(**state["settings"]).load_state(state).use(network)
 
     def use(self, network: Network | None) -> Self:
-        """Give a loaded detector its model back."""
+        """Give a loaded detector its `network` back, and return it."""
         self.context = replace(self.context, network=network)
         return self
 
     def state(self) -> dict[str, Any]:
-        """Everything but the network, as a tree that `whyood.archive` can write."""
+        """Return everything but the network, as a tree that `whyood.archive` can write."""
         context = self.context
         return {
             "name": self.name,
             "class": type(self).__name__,
             "builtin": type(self).__module__.startswith("whyood.detectors."),
             "settings": self.settings(),
-            "widths": self._fitted(),
+            "widths": self._require_fitted(),
             "head": None if context.head is None else context.head.state(),
             "context": {key: getattr(context, key) for key in ("classes", "vocabulary", "seed", "keep_images")},
             "learned": {key: value for key, value in vars(self).items() if _is_learned(key)},
         }
 
     def load_state(self, state: dict[str, Any]) -> Self:
+        """Take over the `state` of a fitted detector that has the same settings."""
         self.context = Context(head=state["head"] and Head(**state["head"]), **state["context"])
         self._widths = state["widths"]
         vars(self).update({key: value for key, value in state["learned"].items() if _is_learned(key)})
@@ -230,13 +358,13 @@ class Detector:
 
     @property
     def head(self) -> Head:
-        """For a method that declares `Need.HEAD`."""
+        """The linear head, for a method that declares `Need.HEAD`."""
         assert self.context.head is not None
         return self.context.head
 
     @property
     def network(self) -> Network:
-        """For a method that declares `Need.PIXELS`."""
+        """The model itself, for a method that declares `Need.PIXELS`."""
         if self.context.network is None:
             raise UnsuitedError("needs the model itself: use it inside a Monitor, or pass a Context with a network")
         return self.context.network
@@ -246,8 +374,8 @@ class Detector:
             raise UsageError(f"{self.name}: {rule}")
 
     @contextmanager
-    def _working(self) -> Iterator[None]:
-        """Full precision and no gradients, whatever the caller has on; and refusals that name the method."""
+    def _full_precision(self) -> Iterator[None]:
+        """Turn off autocast and gradients inside the block, and put the method's name before any UnsuitedError."""
         network = self.context.network
         try:
             with torch.no_grad(), ExitStack() as modes:
@@ -266,33 +394,29 @@ class Detector:
         if self.compares_classes and classes == 1:
             raise UnsuitedError(f"{self.name} needs at least two classes; give a single sigmoid logit z as -z/2, z/2")
 
-    def _fitted(self) -> dict[str, int]:
+    def _require_fitted(self) -> dict[str, int]:
         if self._widths is None:
             raise NotFittedError(f"{self.name} is not fitted yet: call fit first")
         return self._widths
 
     def _forget(self) -> None:
-        """Drop all but the settings, so that nothing learned or cached outlives a new `fit`."""
-        if is_dataclass(self):
-            self.__dict__ = self.settings()
-        self._widths = None
+        """Go back to the state just after construction, so that nothing learned or cached outlives a new `fit`."""
+        self.__dict__ = vars(self.copy_unfitted())
 
-    def _read(self, data: Store | Signals | None, arrays: dict[str, Any], needs: Need, *, fitting: bool) -> Store:
+    def _read_input(self, data: Store | Signals | None, arrays: Arrays, needs: Need, *, fitting: bool) -> Store:
         if data is None:
-            data = as_signals(self.taps, **arrays)
-            if fitting and not self.spreads_nan:
-                require_finite(data)
+            data = arrays.to_signals(self.taps)
+            require_finite(data)
         elif arrays or not isinstance(data, Store | Signals):
             raise UsageError(f"name the arrays that {self.name} is given, as in features=...")
         store = data if isinstance(data, Store) else Store(data)
-        signals, head = store.signals, self.context.head
+        signals = store.signals
         unlabelled = fitting and Need.LABELS in needs and signals.labels is None
-        wants_logits = unlabelled or Need.LOGITS in needs | self.wants
-        if wants_logits and signals.logits is None and signals.features is not None and head is not None:
-            store = store.with_columns(logits=logits_of(head, signals.features))
+        if unlabelled or Need.LOGITS in needs | self.wants:
+            store = store.with_logits(self.context.head)
         if Need.LABELS in needs and Need.LOGITS in needs | self.wants and store.signals.logits is not None:
-            require_all_named(arrays.get("labels"), store.signals.logits.shape[1])
-        for name in _columns(needs):
+            require_all_named(arrays.labels, store.signals.logits.shape[1])
+        for name in _list_columns(needs):
             if getattr(store.signals, name) is None:
                 hint = "give labels or a classifier, or pass logits=" if name == "logits" else f"pass {name}="
                 raise UnsuitedError(f"{self.name} needs {name}: {hint}")
@@ -300,32 +424,26 @@ class Detector:
             raise UnsuitedError(f"{self.name} needs inner feature maps: pass layers=[...]")
         return store
 
-    def _batches(self, store: Store, needs: Need) -> Iterable[Signals]:
-        """Only what scoring reads. Copying names and pictures for each batch would cost more than scoring."""
-        signals, taps = store.signals, self.taps
-        present = [name for name in _columns(needs | self.wants) if getattr(signals, name) is not None]
-        columns = {name: getattr(signals, name) for name in (*present, "digests")}
-        lean = Store(Signals(**columns, taps={tap.key: signals.taps[tap.key] for tap in taps}), store.rows)
-        if taps or not present or not set(present) <= {"features", "logits"}:
-            return lean.batches()
-        # Enough values to fill the processor's cache, or enough wide rows for an efficient matrix product.
-        width = sum(columns[name].shape[1] for name in present)
-        size = max(_VALUES_AT_ONCE // width, min(2048, 4 * _VALUES_AT_ONCE // width), 1)
-        return [lean.signals] if store.rows is None and 0 < len(columns[present[0]]) <= size else lean.batches(size)
+    def _split_batches(self, store: Store, needs: Need) -> Iterable[Signals]:
+        """Return batches of only the columns that scoring reads."""
+        signals = store.signals
+        columns = {name: getattr(signals, name) for name in (*_list_columns(needs | self.wants), "digests")}
+        taps = {tap.key: signals.taps[tap.key] for tap in self.taps}
+        return Store(Signals(**columns, taps=taps), store.rows).batches()
 
-    def _with_labels(self, store: Store) -> Store:
+    def _fill_labels(self, store: Store) -> Store:
         """Without labels, use the predicted classes, or one class where there are no logits either."""
         labels, logits = store.signals.labels, store.signals.logits
         if labels is None:
             zeros = torch.zeros(len(store.signals), dtype=torch.int64)
-            return store.with_columns(labels=zeros if logits is None else predicted(logits))
+            return store.with_columns(labels=zeros if logits is None else predict_classes(logits))
         if logits is not None and labels.max() >= logits.shape[1]:
             raise WhyoodError(f"there is a label {int(labels.max())}, but only {logits.shape[1]} logits")
         return store
 
 
 @cache
-def _columns(needs: Need) -> tuple[str, ...]:
+def _list_columns(needs: Need) -> tuple[str, ...]:
     """The fields of `Signals` that a model must supply for `needs`."""
     return tuple(str(need.name).lower() for need in needs & ~(Need.LABELS | Need.HEAD))
 

@@ -5,9 +5,9 @@ from importlib import import_module
 from typing import Any
 
 from whyood.detectors.base import Detector
-from whyood.detectors.settings import parse, setting_names
+from whyood.detectors.settings import list_settings, parse_detector_settings
 from whyood.errors import UsageError, WhyoodError
-from whyood.plugins import import_named
+from whyood.specs import import_user_code
 
 DETECTORS = {
     "code": "code:CODE",
@@ -53,7 +53,8 @@ _ALSO_CALLED = {
 }
 
 
-def detector_class(name: str) -> type[Detector]:
+def find_detector_class(name: str) -> type[Detector]:
+    """Import the class of a built-in detector. An unknown name gets a UsageError that suggests another."""
     if name not in DETECTORS:
         close = [_ALSO_CALLED.get(match, match) for match in get_close_matches(name, [*DETECTORS, *_ALSO_CALLED], 1)]
         hint = f"did you mean {close[0]}?" if close else "`whyood list detectors` shows them"
@@ -62,34 +63,34 @@ def detector_class(name: str) -> type[Detector]:
     return getattr(import_module(f"whyood.detectors.{module}"), attribute)
 
 
-def create(spec: str | Detector) -> Detector:
-    """A new, unfitted detector from `name`, `name:k=10,...`, `module:Class`, `module:Class:k=10` or another."""
+def create_detector(spec: str | Detector) -> Detector:
+    """Make an unfitted detector from `name`, `name:k=10,...`, `module:Class` or `module:Class:k=10`, or copy one."""
     if isinstance(spec, Detector):
-        return type(spec)(**spec.settings())
+        return spec.copy_unfitted()
     if not isinstance(spec, str):
         raise UsageError(f"a detector is a name or a Detector instance, not {spec!r}")
     name, _, rest = (part.strip() for part in spec.partition(":"))
     attribute, _, settings = rest.partition(":")
     if attribute.isidentifier() and name.lower() not in DETECTORS:
-        kind, rest = import_named(name, attribute), settings
-        if not (isinstance(kind, type) and issubclass(kind, Detector)):
-            raise UsageError(f"{name}:{attribute} is not a subclass of whyood.detectors.Detector")
-    else:
-        kind = detector_class(name.lower())
-    return kind(**parse(kind, rest, kind.name))
+        with import_user_code(name, attribute) as kind:
+            if not (isinstance(kind, type) and issubclass(kind, Detector)):
+                raise UsageError(f"{name}:{attribute} is not a subclass of whyood.detectors.Detector")
+            return kind(**parse_detector_settings(kind, settings, kind.name))
+    kind = find_detector_class(name.lower())
+    return kind(**parse_detector_settings(kind, rest, kind.name))
 
 
-def restore(state: dict[str, Any], own: tuple[type[Detector], ...] = ()) -> Detector:
-    """Rebuild a fitted detector. A user's class must be among `own`: a saved name is never imported."""
+def restore_detector(state: dict[str, Any], user_classes: tuple[type[Detector], ...] = ()) -> Detector:
+    """Rebuild a fitted detector. A user's class must be among `user_classes`: a saved name is never imported."""
     if state["builtin"]:
-        kind = detector_class(state["name"])
+        kind = find_detector_class(state["name"])
     else:
-        kinds = [kind for kind in own if kind.__name__ == state["class"]]
+        kinds = [kind for kind in user_classes if kind.__name__ == state["class"]]
         if not kinds:
             raise WhyoodError(
                 f"this file uses your own detector {state['class']}, and files never import code: pass it "
                 f"again, with --detector module:{state['class']} or detectors=[...]"
             )
         kind = kinds[0]
-    settings = {key: state["settings"][key] for key in setting_names(kind) if key in state["settings"]}
+    settings = {key: state["settings"][key] for key in list_settings(kind) if key in state["settings"]}
     return kind(**settings).load_state(state)

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from whyood.ensemble.probe import fit_probe
-from whyood.errors import UsageError, WhyoodError, some
-from whyood.extraction.image_set import NO_LABEL, Reading
+from whyood.errors import UsageError, WhyoodError, join_first
+from whyood.extraction.image_set import NO_LABEL, ImageSet
 from whyood.models.backbone import Backbone
-from whyood.models.loading.class_names import Names, match, read_classes
+from whyood.models.loading.class_names import Names, match_labels, read_classes
+from whyood.models.opening import Models
 from whyood.models.options import ModelOptions
 from whyood.signals.head import Head
 from whyood.signals.signals import Need
@@ -20,30 +21,32 @@ from whyood.signals.store import Store
 
 log = logging.getLogger(__name__)
 
-_WAYS_OUT = "name its outputs with --classes, ignore the labels with --labels none, or fit a new head with --probe"
+_ADVICE = "name its outputs with --classes, ignore the labels with --labels none, or fit a new head with --probe"
 
 
 @dataclass(frozen=True)
 class ClassSpace:
-    """`classes` are in the order of the head's outputs. `own` says that the head is the model's."""
+    """The classes of a run, in the order of its head's outputs, and that head."""
 
     classes: tuple[str, ...] = ()
     head: Head | None = None
-    own: bool = False
+    is_model_head: bool = False
 
 
-def own_names(backbone: Backbone | None, options: ModelOptions) -> Names:
+def read_head_names(backbone: Backbone | None, options: ModelOptions) -> Names:
     """What is known of the names of the model's own outputs."""
     head = backbone and backbone.network.head
     if options.classes is None:
         return backbone.names if backbone else ()
     if not head:
         raise UsageError("--classes names a head's outputs, and the model has no linear head; --head-layer names one")
-    return read_classes(options.classes, len(_two_sided(head)))
+    return read_classes(options.classes, len(head.expand_single_logit()))
 
 
-def uses_own_head(labels: Sequence[str], backbone: Backbone | None, options: ModelOptions, *, needed: bool) -> bool:
-    """A user's classifier keeps its head. A published one does where the labels cover most of its classes.
+def uses_model_head(labels: Sequence[str], backbone: Backbone | None, options: ModelOptions, *, needed: bool) -> bool:
+    """Tell whether the model's own head is used, and not a probe.
+
+    A user's classifier keeps its head. A published one does where the labels cover most of its classes.
 
     With fewer, its other classes would pass as known, so a probe is fitted. `needed` is whether any detector
     can't do without classes.
@@ -57,19 +60,23 @@ def uses_own_head(labels: Sequence[str], backbone: Backbone | None, options: Mod
     outputs = len(backbone.network.head)
     if not backbone.names or all(label.isdecimal() for label in labels):
         return len(labels) == outputs and (backbone.origin.local or not backbone.names)
-    return len(match(labels, backbone.names)) == len(labels) > outputs / 2
+    return len(match_labels(labels, backbone.names)) == len(labels) > outputs / 2
 
 
-def choose(
-    reading: Reading, backbone: Backbone | None, options: ModelOptions, *, needed: bool, seed: int
-) -> tuple[ClassSpace, Store]:
-    """The class space, and the reading's store with labels that index it."""
-    store, labels = reading.store, reading.labels
-    if uses_own_head(labels, backbone, options, needed=needed):
+def may_have_seen(labels: Sequence[str], models: Models, *, needed: bool) -> bool:
+    """Tell whether the model may have memorised the user's images: its weights are local, or its head is used."""
+    backbone = models.backbone
+    return uses_model_head(labels, backbone, models.options, needed=needed) or bool(backbone and backbone.origin.local)
+
+
+def choose_class_space(images: ImageSet, models: Models, *, needed: bool, seed: int) -> tuple[ClassSpace, Store]:
+    """Choose the head, and return the class space with the images' store, whose labels then index it."""
+    store, labels, backbone, options = images.store, images.labels, models.backbone, models.options
+    if uses_model_head(labels, backbone, options, needed=needed):
         assert backbone and backbone.network.head
-        return _own(reading, _two_sided(backbone.network.head), own_names(backbone, options))
+        return _use_model_head(images, backbone.network.head.expand_single_logit(), read_head_names(backbone, options))
     if options.probe and len(labels) < 2:
-        raise UsageError(f"--probe needs images of two or more classes, and {reading.name} has {len(labels)}")
+        raise UsageError(f"--probe needs images of two or more classes, and {images.name} has {len(labels)}")
     if len(labels) < 2:
         return ClassSpace(labels), store
     # A split may have left a rare class out.
@@ -81,26 +88,19 @@ def choose(
     return ClassSpace(classes, head), store
 
 
-def _two_sided(head: Head) -> Head:
-    """One sigmoid logit z as the two logits −z/2 and z/2, whose softmax is the same."""
-    if len(head) > 1:
-        return head
-    return Head(torch.cat([-head.weight, head.weight]) / 2, torch.cat([-head.bias, head.bias]) / 2)
-
-
-def _own(reading: Reading, head: Head, names: Names) -> tuple[ClassSpace, Store]:
-    store, labels = reading.store, [label for label in reading.labels if label != NO_LABEL]
+def _use_model_head(images: ImageSet, head: Head, names: Names) -> tuple[ClassSpace, Store]:
+    store, labels = images.store, [label for label in images.labels if label != NO_LABEL]
     classes = [known[0] for known in names] or [str(number) for number in range(len(head))]
-    orders = _orders(labels, names, len(head))
+    orders = _list_orders(labels, names, len(head))
     if not orders:
-        return ClassSpace(tuple(classes), head, own=True), store.with_columns(labels=None)
+        return ClassSpace(tuple(classes), head, is_model_head=True), store.with_columns(labels=None)
 
     everything = Store(store.signals).only(Need.FEATURES)
     predicted = torch.cat([head(batch.require("features")).argmax(1) for batch in everything.batches()])
     given = store.signals.require("labels")
-    counts = np.zeros((len(reading.labels), len(head)))
+    counts = np.zeros((len(images.labels), len(head)))
     np.add.at(counts, (given.numpy(), predicted.numpy()), 1)
-    counts = counts[[reading.labels.index(label) for label in labels]]
+    counts = counts[[images.labels.index(label) for label in labels]]
     order = max(orders, key=lambda outputs: counts[range(len(labels)), outputs].sum())
     _check_agreement(counts, order, labels, classes if names else [f"output {name}" for name in classes])
 
@@ -108,13 +108,15 @@ def _own(reading: Reading, head: Head, names: Names) -> tuple[ClassSpace, Store]
     if not names:
         for label, output in outputs.items():
             classes[output] = label
-    numbers: Tensor = torch.tensor([outputs.get(label, -1) for label in reading.labels])[given]
-    return ClassSpace(tuple(classes), head, own=True), store.with_columns(labels=numbers.where(numbers >= 0, predicted))
+    numbers: Tensor = torch.tensor([outputs.get(label, -1) for label in images.labels])[given]
+    return ClassSpace(tuple(classes), head, is_model_head=True), store.with_columns(
+        labels=numbers.where(numbers >= 0, predicted)
+    )
 
 
-def _orders(labels: list[str], names: Names, outputs: int) -> list[list[int]]:
+def _list_orders(labels: list[str], names: Names, outputs: int) -> list[list[int]]:
     """Each way in which the labels could name outputs. Sorted order is that of torchvision's ImageFolder."""
-    matched = match(labels, names)
+    matched = match_labels(labels, names)
     orders = [[matched[label] for label in labels]] if labels and len(matched) == len(labels) else []
     if not orders and labels and all(label.isdecimal() and int(label) < outputs for label in labels):
         orders.append([int(label) for label in labels])
@@ -125,17 +127,17 @@ def _orders(labels: list[str], names: Names, outputs: int) -> list[list[int]]:
     if names:
         unknown = [label for label in labels if label not in matched]
         raise WhyoodError(
-            f"the labels don't fit the model's head: it has no class {some(unknown)}, only "
-            f"{some(known[0] for known in names)}; {_WAYS_OUT}"
+            f"the labels don't fit the model's head: it has no class {join_first(unknown)}, only "
+            f"{join_first(known[0] for known in names)}; {_ADVICE}"
         )
     raise WhyoodError(
         f"the labels don't fit the model's head: it has {outputs} outputs, and the images have {len(labels)} "
-        f"classes ({some(labels)}); {_WAYS_OUT}"
+        f"classes ({join_first(labels)}); {_ADVICE}"
     )
 
 
 def _check_agreement(counts: np.ndarray, order: list[int], labels: list[str], classes: list[str]) -> None:
-    """`counts` (labels, outputs) tallies predictions. Refuse labels that plainly mean other outputs."""
+    """Refuse labels that plainly mean other outputs. `counts` (labels, outputs) tallies the predictions."""
     from scipy.optimize import linear_sum_assignment
 
     total, rows = counts.sum(), range(len(labels))
@@ -145,7 +147,7 @@ def _check_agreement(counts: np.ndarray, order: list[int], labels: list[str], cl
         worst = int((counts[rows, best] - counts[rows, order]).argmax())
         raise WhyoodError(
             f"the labels don't fit the model's head: images labelled {labels[worst]} get {classes[best[worst]]}, "
-            f"not {classes[order[worst]]}; {_WAYS_OUT}"
+            f"not {classes[order[worst]]}; {_ADVICE}"
         )
     if agreed < 0.5:
         log.warning("The model agrees with only %.0f%% of the labels: check --weights and --preprocess.", 100 * agreed)

@@ -1,8 +1,7 @@
 """Fitting a linear head to the user's classes."""
 
-import numpy as np
-import torch
-from threadpoolctl import threadpool_limits
+import warnings
+
 from torch import Tensor
 
 from whyood.signals.head import Head
@@ -14,7 +13,7 @@ _PENALTY = 0.1
 
 
 def fit_probe(data: Store, classes: int, seed: int = 0) -> Head:
-    """Multinomial logistic regression on centred features of unit mean length, folded into one head.
+    """Fit a head by multinomial logistic regression, on centred features of unit mean length.
 
     The loss is the summed cross-entropy plus 0.1·‖W‖²/2, so the result doesn't depend on the features' scale.
     """
@@ -29,24 +28,13 @@ def fit_probe(data: Store, classes: int, seed: int = 0) -> Head:
 
 
 def _regress(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    from scipy.optimize import minimize  # torch.optim would import the compiler, which takes seconds
+    """Return the weight (classes, features) and the bias."""
+    from sklearn.exceptions import ConvergenceWarning  # slow to import, and only a fit with labels needs it
+    from sklearn.linear_model import LogisticRegression
 
-    rows = torch.arange(len(labels))
-
-    def parts(values: np.ndarray) -> tuple[Tensor, Tensor]:
-        bias, weight = torch.from_numpy(values).float().tensor_split([classes])
-        return weight.view(classes, -1), bias
-
-    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        weight, bias = parts(values)
-        log_probabilities = torch.addmm(bias, features, weight.T).log_softmax(1)
-        errors = log_probabilities.exp()
-        errors[rows, labels] -= 1
-        slopes = torch.cat([errors.sum(0), (errors.T @ features + _PENALTY * weight).flatten()])
-        total = _PENALTY / 2 * weight.square().sum() - log_probabilities[rows, labels].double().sum()
-        return float(total) / len(rows), slopes.double().numpy() / len(rows)
-
-    # SciPy's threads and torch's would spin against each other at every step.
-    with threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1}):
-        start, options = np.zeros(classes * (features.shape[1] + 1)), {"maxiter": 100, "gtol": 1e-6}
-        return parts(minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x)
+    # With two classes scikit-learn fits one logit, the difference of two, which has twice their penalty.
+    strength = (2 if classes == 2 else 1) / _PENALTY
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model = LogisticRegression(C=strength, tol=1e-6, max_iter=100).fit(features.numpy(), labels.numpy())
+    head = Head.of((model.coef_, model.intercept_)).expand_single_logit()
+    return head.weight, head.bias

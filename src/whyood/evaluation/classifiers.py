@@ -20,6 +20,7 @@ class LeNet(nn.Module):
         self.fc = nn.Linear(84, num_classes)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Return the logits of normalised inputs."""
         maps = self.block3(self.block2(self.block1(inputs)))
         return self.fc(self.classifier1(maps.flatten(1)).relu())
 
@@ -51,24 +52,25 @@ class SmallResNet18(nn.Module):
         self.conv1 = nn.Conv2d(3, width, 3, 1, 1, bias=False)
         self.bn1 = nn.BatchNorm2d(width)
         self.relu = nn.ReLU()  # a module, so that the stem's output can be read
-        self.layer1 = _stage(width, width, 1)
-        self.layer2 = _stage(width, 2 * width, 2)
-        self.layer3 = _stage(2 * width, 4 * width, 2)
-        self.layer4 = _stage(4 * width, 8 * width, 2)
+        self.layer1 = _make_stage(width, width, 1)
+        self.layer2 = _make_stage(width, 2 * width, 2)
+        self.layer3 = _make_stage(2 * width, 4 * width, 2)
+        self.layer4 = _make_stage(4 * width, 8 * width, 2)
         self.fc = nn.Linear(8 * width, num_classes)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Return the logits of normalised inputs."""
         maps = self.relu(self.bn1(self.conv1(inputs)))
         maps = self.layer4(self.layer3(self.layer2(self.layer1(maps))))
         return self.fc(maps.mean((2, 3)))
 
 
-def _stage(before: int, after: int, stride: int) -> nn.Sequential:
+def _make_stage(before: int, after: int, stride: int) -> nn.Sequential:
     return nn.Sequential(_Block(before, after, stride), _Block(after, after, 1))
 
 
 @dataclass(frozen=True)
-class Reference:
+class ReferenceDesign:
     """How OpenOOD classifies one data set. `build(classes, width)` gives the untrained network."""
 
     build: Callable[[int, int], nn.Module]
@@ -78,20 +80,26 @@ class Reference:
     """Whether a mirror image keeps its class."""
 
 
-def _resnet50(classes: int, _: int) -> nn.Module:
+def _make_resnet50(classes: int, _: int) -> nn.Module:
     from torchvision.models import resnet50
 
     return resnet50(num_classes=classes)
 
 
-def _square(side: int, mean: tuple[float, ...], std: tuple[float, ...]) -> Preprocess:
+def _make_square_preprocess(side: int, mean: tuple[float, ...], std: tuple[float, ...]) -> Preprocess:
     return Preprocess((side, side), side, "bilinear", mean, std)
 
 
 REFERENCES = {
-    "mnist": Reference(lambda classes, _: LeNet(classes), _square(28, (0.5,), (0.5,)), rate=0.05, mirror=False),
-    "cifar10": Reference(SmallResNet18, _square(32, (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616))),
-    "cifar100": Reference(SmallResNet18, _square(32, (0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761))),
-    "tin": Reference(SmallResNet18, _square(64, IMAGENET.mean, IMAGENET.std)),
-    "imagenet": Reference(_resnet50, IMAGENET),
+    "mnist": ReferenceDesign(
+        lambda classes, _: LeNet(classes), _make_square_preprocess(28, (0.5,), (0.5,)), rate=0.05, mirror=False
+    ),
+    "cifar10": ReferenceDesign(
+        SmallResNet18, _make_square_preprocess(32, (0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616))
+    ),
+    "cifar100": ReferenceDesign(
+        SmallResNet18, _make_square_preprocess(32, (0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761))
+    ),
+    "tin": ReferenceDesign(SmallResNet18, _make_square_preprocess(64, IMAGENET.mean, IMAGENET.std)),
+    "imagenet": ReferenceDesign(_make_resnet50, IMAGENET),
 }

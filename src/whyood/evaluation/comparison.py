@@ -5,20 +5,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from whyood.ensemble.ensemble import Panel, Specs
+from whyood.ensemble.detector_set import Detectors, parse_detectors
+from whyood.ensemble.pipeline import open_pipeline
 from whyood.errors import UsageError
-from whyood.evaluation.fitted_run import Contents, Scored, Trial
-from whyood.evaluation.metrics import all_metrics, resampled_aurocs
-from whyood.evaluation.outcome import Outcome, left_out_notes
-from whyood.evaluation.resume import repeatable
+from whyood.evaluation.fitted_run import FittedRun, ScoredSet, SetContents
+from whyood.evaluation.metrics import compute_all_metrics, resample_aurocs
+from whyood.evaluation.outcome import Outcome, describe_left_out
+from whyood.evaluation.resume import open_repeatable
 from whyood.images import Images, open_source
+from whyood.images.sources import Column
 from whyood.io.atomic import StrPath
-from whyood.models.options import ModelOptions
+from whyood.models.options import Model, ModelOptions, NameList, Preprocessing
+from whyood.specs import suggest_keywords
 
 NORMAL = "id"
 GROUPS = ("near", "far")
@@ -29,20 +31,38 @@ Scores = Mapping[str, np.ndarray]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Outcome):
-    """`summary` ranks the detectors by their mean AUROC over the sets."""
+    """The result of `evaluate`. Printing it gives the ranking.
+
+    Attributes:
+        summary: The detectors, ranked by their mean AUROC over the sets.
+        failures: The path of each image that couldn't be read, and why.
+        notes: What a reader of the figures should know.
+        metrics: A row for each detector and set.
+        scores: A row for each image: `set` ("id" for the normal ones), `path`, and `score_<detector>`.
+        embeddings: Features of some images of each set.
+        accuracy: That of the head on the normal test images.
+    """
 
     metrics: pd.DataFrame
-    """A row for each detector and set."""
     scores: pd.DataFrame
-    """A row for each image: `set` ("id" for the normal ones), `path`, and `score_<detector>`."""
     embeddings: Mapping[str, np.ndarray]
-    """Features of some images of each set."""
     accuracy: float | None = None
-    """That of the head on the normal test images."""
 
     @classmethod
     def of(cls, sets: Mapping[str, Scores], groups: Mapping[str, str] | None = None, seed: int = 0) -> "Evaluation":
-        """From scores that you have: {set: {detector: scores}}, with the normal images as the set "id"."""
+        """Evaluate scores that you already have.
+
+        Args:
+            sets: {set: {detector: scores}}, with the normal images as the set "id".
+            groups: "near" or "far" for some of the sets.
+            seed: Seeds the bootstrap intervals.
+
+        Returns:
+            The evaluation.
+
+        Raises:
+            UsageError: There is no set "id", or no other.
+        """
         unusual = {name: scores for name, scores in sets.items() if name != NORMAL}
         if NORMAL not in sets or not unusual:
             raise UsageError(f"give the scores of normal images as the set {NORMAL!r}, and one or more other sets")
@@ -50,62 +70,132 @@ class Evaluation(Outcome):
         rows, means = [], []
         for detector, normal in sets[NORMAL].items():
             sides = [scores[detector] for scores in unusual.values()]
-            found, drawn = [all_metrics(normal, side) for side in sides], resampled_aurocs(normal, sides, seed=seed)
-            for name, group, side, values, own in zip(unusual, members, sides, found, drawn, strict=True):
+            found = [compute_all_metrics(normal, side) for side in sides]
+            drawn = resample_aurocs(normal, sides, seed=seed)
+            for name, group, side, values, resampled in zip(unusual, members, sides, found, drawn, strict=True):
                 sizes = {"id_images": len(normal), "ood_images": len(side)}
-                rows.append({"detector": detector, "ood": name, "group": str(group), **_ranged(values, own), **sizes})
+                rows.append(
+                    {
+                        "detector": detector,
+                        "ood": name,
+                        "group": str(group),
+                        **_add_interval(values, resampled),
+                        **sizes,
+                    }
+                )
             table = pd.DataFrame(found)
             by_group = {f"auroc_{g}": table.auroc[members == g].mean() for g in GROUPS if g in members}
-            means.append({"detector": detector, **_ranged(table.mean().to_dict(), drawn.mean(0)), **by_group})
+            means.append({"detector": detector, **_add_interval(table.mean().to_dict(), drawn.mean(0)), **by_group})
         summary = pd.DataFrame(means).sort_values("auroc", ascending=False, kind="stable", ignore_index=True)
         parts = [pd.DataFrame(dict(scores)).add_prefix("score_").assign(set=name) for name, scores in sets.items()]
         scores = pd.concat(parts, ignore_index=True)
         return cls(summary, [], [], pd.DataFrame(rows), scores.set_index("set").reset_index(), {})
 
     def report(self, path: StrPath) -> None:
-        """Write one HTML file with the ranking, curves, histograms and a map of the embeddings."""
+        """Write one HTML file with the ranking, curves, histograms and a map of the embeddings.
+
+        Args:
+            path: The file to write.
+
+        Raises:
+            WhyoodError: The file can't be written.
+        """
         from whyood.report.evaluation import write_report
 
         write_report(self, path)
 
 
+@suggest_keywords
 def evaluate(
     train: Images,
     id: Images,
-    ood: Sets = None,
+    ood: Sets | None = None,
     *,
-    near: Sets = None,
-    far: Sets = None,
-    detectors: Specs = None,
-    examples: Images = None,
-    labels: Any = "auto",
+    near: Sets | None = None,
+    far: Sets | None = None,
+    detectors: Detectors | None = None,
+    examples: Images | None = None,
+    labels: Column | None = "auto",
     preprocessed: bool | None = None,
     drop_shared: bool = False,
     seed: int = 0,
     resume: StrPath | None = None,
-    **options: Any,
+    model: Model | None = None,
+    weights: StrPath | None = None,
+    preprocess: Preprocessing | None = None,
+    classes: NameList | None = None,
+    probe: bool = False,
+    head_layer: str | None = None,
+    map_layer: str | None = None,
+    object_model: str | None = None,
+    vocabulary: NameList | None = None,
+    detections: StrPath | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    cache: bool = True,
+    ray: str | None = None,
 ) -> Evaluation:
-    """Fit `detectors` on `train`, and measure how well they tell each unusual set from the normal images `id`.
+    """Fit detectors on normal images, and measure how well they tell unusual sets from other normal images.
 
-    `ood`, `near` and `far` are each one set, or sets by name. `examples` are other unusual images, for detectors
-    that learn from some. Splits that share an image are refused, unless `drop_shared` takes it out of the test
-    sets. Finished sets are kept in the folder `resume`. `labels` (of `train`) and `preprocessed` are as in
-    `Monitor.fit`, and `options` are those of `ModelOptions`.
+    Args:
+        train: The normal images to fit on, in any form that `Monitor.fit` takes.
+        id: Other normal images, to test on.
+        ood: One set of unusual images, or several by name.
+        near: As `ood`, for sets that are averaged as the group "near".
+        far: As `ood`, for the group "far".
+        detectors: The methods to compare: each a name with any settings, such as "knn:k=10", "all" or a `Detector`.
+        examples: Other unusual images, for the detectors that learn from some.
+        labels: The classes of `train`: "auto" for subfolders or a column, "none", or one value for each image.
+        preprocessed: What float arrays hold: model inputs if True, values from 0 to 1 if False. With None they are
+            refused.
+        drop_shared: Whether to leave out the test images that another split has too. Otherwise they are refused.
+        seed: Seeds every split and random choice.
+        resume: A folder in which finished steps are kept, so that the same call goes on where it stopped.
+        model: The image model: a hub id, a folder, a timm or torchvision architecture, "module:factory" or an
+            `nn.Module`, which is copied. By default, DINOv2-small.
+        weights: A file of your own weights for the model: safetensors, a state dict or a training checkpoint.
+        preprocess: How an image becomes the model's input: "imagenet", settings such as "size=32,mean=0.5,std=0.5", a
+            `Preprocess` or a torchvision `Compose`. By default, the model's own.
+        classes: The names of the model's outputs, in order, or a file of them.
+        probe: Whether to fit a new head to the labels, even where the model has one.
+        head_layer: The name of the model's last linear layer. By default it is found.
+        map_layer: The name of the layer that gives the last feature map. By default it is found.
+        object_model: The hub id or folder of the object detector that vcn uses. By default, OWL-ViT.
+        vocabulary: The concepts for vcn to look for: "coco", a list of words, or a file of them.
+        detections: A COCO-format file of objects already found, in place of an object detector.
+        device: Where the models run: "auto", "cpu", "cuda", "cuda:1" or "mps".
+        precision: "float32", "bfloat16" or "float16"; or "auto" for the fastest that suits the model and device.
+        cache: Whether to keep the models' outputs on disk, and reuse them.
+        ray: The HOST:PORT of a Ray cluster to run the models on, or "auto" for that of this machine.
+
+    Returns:
+        The ranking of the detectors, with every metric and score.
+
+    Raises:
+        UsageError: No unusual set is given, two share a name, or an option is wrong.
+        UnsuitedError: A detector can't work with this model or these images.
+        WhyoodError: Two splits share an image, or the model or a set can't be read.
+
+    Example:
+        >>> result = evaluate("train", "test", {"birds": "photos/birds"}, detectors=["auto", "knn"])
+        >>> result.summary
     """
-    panel = Panel(detectors, ModelOptions(**options), seed, keep_images=False)
-    opened = partial(repeatable if resume else open_source, preprocessed=preprocessed)
-    unusual, groups = _named({"": ood, "near": near, "far": far})
+    options = ModelOptions.from_arguments(locals())
+    chosen = parse_detectors(detectors, None, options)
+    opened = partial(open_repeatable if resume else open_source, preprocessed=preprocessed)
+    unusual, groups = _name_sets({"": ood, "near": near, "far": far})
     sources = {name: opened(images) for name, images in {NORMAL: id, **unusual}.items()}
-    trial = Trial(panel, opened(train, labels=labels), None if examples is None else opened(examples), resume)
-    sets: dict[str, Scored] = {}
+    normal, unusual_examples = opened(train, labels=labels), None if examples is None else opened(examples)
+    run = FittedRun(open_pipeline(chosen, options), normal, unusual_examples, seed, resume)
+    sets: dict[str, ScoredSet] = {}
     notes = []
     for name, source in sources.items():
-        scored = whole = trial.score(source)
-        others: list[Contents] = [*trial.training, *([sets[NORMAL]] if sets else [])]
+        scored = whole = run.score(source)
+        others: list[SetContents] = [*run.training, *([sets[NORMAL]] if sets else [])]
         for other in others:
             if not drop_shared:
                 scored.refuse_shared(other, ", or leave them out of the test sets with --drop-shared")
-            scored = scored.without(other)
+            scored = scored.drop_shared(other)
         if dropped := len(whole.paths) - len(scored.paths):
             notes.append(f"Left out {dropped:,} of the images of {name}, which another split has too.")
         sets[name] = scored
@@ -113,36 +203,36 @@ def evaluate(
     result = Evaluation.of({name: scored.scores for name, scored in sets.items()}, groups, seed)
     result.scores.insert(1, "path", [path for scored in sets.values() for path in scored.paths])
     for table in (result.metrics, result.summary):
-        table["uses_ood"] = table.detector.isin(trial.supervised)
+        table["uses_ood"] = table.detector.isin(run.supervised)
     correct = sets[NORMAL].correct
     return replace(
         result,
-        failures=[failure for contents in (*trial.training, *sets.values()) for failure in contents.failures],
+        failures=[failure for contents in (*run.training, *sets.values()) for failure in contents.failures],
         notes=[
-            f"Fitted on {len(trial.training[0].paths):,} images, and tested on "
+            f"Fitted on {len(run.training[0].paths):,} images, and tested on "
             + ", ".join(f"{len(scored.paths):,} of {name}" for name, scored in sets.items())
             + ".",
             *([] if correct is None else [f"The classifier's accuracy on {NORMAL} is {correct.mean():.1%}."]),
-            *(f"{name} learned from unusual examples." for name in trial.supervised),
+            *(f"{name} learned from unusual examples." for name in run.supervised),
             *notes,
-            *left_out_notes(trial.left_out),
+            *describe_left_out(run.left_out),
         ],
         embeddings={name: scored.embeddings for name, scored in sets.items() if scored.embeddings is not None},
         accuracy=None if correct is None else float(correct.mean()),
     )
 
 
-def _ranged(values: dict[str, float], drawn: np.ndarray) -> dict[str, float]:
+def _add_interval(values: dict[str, float], drawn: np.ndarray) -> dict[str, float]:
     low, high = np.quantile(drawn, [0.025, 0.975]).tolist()
     return {"auroc": values["auroc"], "auroc_low": low, "auroc_high": high} | values
 
 
-def _named(by_group: Mapping[str, Sets]) -> tuple[dict[str, Images], dict[str, str]]:
+def _name_sets(by_group: Mapping[str, Sets | None]) -> tuple[dict[str, Images], dict[str, str]]:
     """Each set by name, and its group. A set that is itself called near or far is in that group."""
     sources, groups = {}, {}
     for group, sets in by_group.items():
         if sets is not None and not isinstance(sets, Mapping):
-            sets = {default_names([sets])[0] if isinstance(sets, str | os.PathLike) else group or "ood": sets}
+            sets = {make_default_names([sets])[0] if isinstance(sets, str | os.PathLike) else group or "ood": sets}
         for name, images in (sets or {}).items():
             if name in sources or name == NORMAL:
                 raise UsageError(f"two sets are called {name!r}: give one another name, as in NAME=SRC")
@@ -153,17 +243,17 @@ def _named(by_group: Mapping[str, Sets]) -> tuple[dict[str, Images], dict[str, s
     return sources, groups
 
 
-def default_names(paths: Sequence[StrPath]) -> list[str]:
+def make_default_names(paths: Sequence[StrPath]) -> list[str]:
     """Each path's last part without its suffix, or as many parts as tell the paths apart."""
-    parts = list(map(_parts, paths))
+    parts = list(map(_split_path, paths))
     for count in range(1, max(map(len, parts), default=1) + 1):
-        names = ["/".join(own[-count:]) for own in parts]
+        names = ["/".join(path[-count:]) for path in parts]
         if len({*names, NORMAL}) > len(names):
             return names
     return [str(path) for path in paths]
 
 
-def _parts(name: StrPath) -> tuple[str, ...]:
+def _split_path(name: StrPath) -> tuple[str, ...]:
     path = Path(os.path.normpath(Path(name).absolute()))
     is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on a vocabulary given as a long list of words)
     return *path.parent.parts, path.name if is_folder else path.stem

@@ -1,22 +1,24 @@
-"""Detectors fitted once and scored on many sets. The fit waits until a set is needed that no earlier run finished."""
+"""Detectors fitted once and scored on many sets, in a run that can be resumed."""
 
 import logging
 import time
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from whyood.detectors import Detector
-from whyood.ensemble.ensemble import Panel
+from whyood.ensemble.ensemble import Ensemble
+from whyood.ensemble.pipeline import Pipeline
 from whyood.errors import UsageError, WhyoodError
-from whyood.evaluation.resume import Steps
-from whyood.extraction.image_set import Reading
+from whyood.evaluation.resume import Checkpoints
+from whyood.extraction.image_set import ImageSet
+from whyood.extraction.inputs import Change
 from whyood.images import Source
 from whyood.io.atomic import StrPath
-from whyood.models.loading.class_names import match
+from whyood.models.loading.class_names import match_labels
+from whyood.models.opening import Models
 from whyood.signals.signals import Need, Signals
 
 log = logging.getLogger(__name__)
@@ -27,7 +29,7 @@ _MAPPED = 400
 
 
 @dataclass(frozen=True)
-class Contents:
+class SetContents:
     """The readable images of a set, and the path and error of each other one."""
 
     name: str
@@ -36,11 +38,13 @@ class Contents:
     failures: list[tuple[str, str]]
 
     @staticmethod
-    def of(reading: Reading) -> "Contents":
-        paths = [sample.path for sample in reading.samples]
-        return Contents(reading.name, paths, reading.store.gather("digests").numpy(), reading.failures)
+    def of(images: ImageSet) -> "SetContents":
+        """List the contents of a set that has been read."""
+        paths = images.list_column("path")
+        return SetContents(images.name, paths, images.store.gather("digests").numpy(), images.failures)
 
-    def refuse_shared(self, other: "Contents", advice: str = "") -> None:
+    def refuse_shared(self, other: "SetContents", advice: str = "") -> None:
+        """Raise WhyoodError if an image is also in `other`."""
         shared = np.flatnonzero(np.isin(self.digests, other.digests))
         if len(shared):
             twin = other.paths[int(np.argmax(other.digests == self.digests[shared[0]]))]
@@ -51,14 +55,17 @@ class Contents:
 
 
 @dataclass(frozen=True)
-class Scored(Contents):
+class ScoredSet(SetContents):
+    """A set's contents, with each detector's scores."""
+
     scores: dict[str, np.ndarray]
     correct: np.ndarray | None = None
     """Whether the head gives each image its label, where the labels are all among its classes."""
     embeddings: np.ndarray | None = None
     """Features of a few hundred images, for a map."""
 
-    def without(self, other: Contents) -> Self:
+    def drop_shared(self, other: SetContents) -> Self:
+        """Return the set without the images that are also in `other`."""
         kept = ~np.isin(self.digests, other.digests)
         if not kept.any():
             raise WhyoodError(f"every image of {self.name} is also in {other.name}")
@@ -71,112 +78,114 @@ class Scored(Contents):
         )
 
 
-class Trial:
-    """`examples` are unusual images, for the detectors that learn from some."""
+class FittedRun:
+    """Detectors that are fitted on `train`, and on any unusual `examples`, and then score one set after another.
 
-    def __init__(self, panel: Panel, train: Source, examples: Source | None, resume: StrPath | None) -> None:
-        if examples and not any(detector.accepts_ood for detector in panel.members):
+    Attributes:
+        training: What the detectors were fitted on.
+        left_out: Why each detector that "all" stood for is not used.
+        supervised: The detectors that learned from the unusual examples.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, train: Source, examples: Source | None, seed: int, resume: StrPath | None
+    ) -> None:
+        if examples and not any(detector.accepts_ood for detector in pipeline.detectors.scoring.values()):
             raise UsageError("none of these detectors learns from unusual examples: leave them out")
-        self._panel, self._sources = panel, [train, examples] if examples else [train]
-        self._fitted = False
-        self._steps = Steps(resume, resume and _identity(panel), self._sources)
+        self._pipeline, self._seed = pipeline, seed
+        self._sources = [train, examples] if examples else [train]
+        self._ensemble: Ensemble | None = None
+        self._checkpoints = Checkpoints(resume, resume and _list_dependencies(pipeline, seed), self._sources)
+        record = self._checkpoints.load_or_compute("training", self._fit)
+        self.training = [SetContents(**contents) for contents in record["contents"]]
+        self.left_out: dict[str, str] = record["left_out"]
+        self.supervised: list[str] = record["supervised"]
 
-    @cached_property
-    def training(self) -> list[Contents]:
-        """What the detectors were fitted on."""
-        return [Contents(**contents) for contents in self._record["contents"]]
+    def score(self, source: Source, change: Change | None = None, change_key: object = None) -> ScoredSet:
+        """Score a set, perturbed by any `change`. When resuming, `change_key` tells that change from others."""
+        checkpoints = self._checkpoints.extend(source, change_key)
+        return ScoredSet(**checkpoints.load_or_compute("scores", lambda: vars(self._score(source, change))))
 
-    @property
-    def left_out(self) -> dict[str, str]:
-        return self._record["left_out"]
-
-    @property
-    def supervised(self) -> list[str]:
-        """The detectors that learned from the unusual examples."""
-        return self._record["supervised"]
-
-    def score(self, source: Source, variant: Any = None, **changes: Any) -> Scored:
-        """`changes` are keywords of `Panel.read`, and `variant` tells them from others when resuming."""
-        return Scored(**self._steps.given(source, variant).once("scores", lambda: vars(self._score(source, changes))))
-
-    def _score(self, source: Source, changes: dict[str, Any]) -> Scored:
-        panel = self._ready
-        reading = panel.read(source, **changes)
-        scores = panel.score(reading.store)
-        contents = Contents.of(reading)
+    def _score(self, source: Source, change: Change | None) -> ScoredSet:
+        ensemble, models = self._load_or_fit(), self._pipeline.models
+        pipeline = Pipeline.of(models, ensemble.detectors, self._pipeline.plan.decode_side)
+        images = pipeline.read_for_scoring(source, change)
+        scores, contents = ensemble.score(images.store), SetContents.of(images)
         for name, column in scores.items():
-            if not np.isfinite(column).all():
-                raise WhyoodError(
-                    f"{name} gives no finite score to {contents.paths[int(np.isfinite(column).argmin())]}"
-                )
-        if changes:
-            return Scored(**vars(contents), scores=scores)
-        mapped = reading.store.only(Need.FEATURES | Need.OBJECTS).take(np.argsort(contents.digests)[:_MAPPED].tolist())
-        return Scored(
-            **vars(contents), scores=scores, correct=_correct(panel, reading), embeddings=_embeddings(panel, mapped)
+            finite = np.isfinite(column)
+            if not finite.all():
+                raise WhyoodError(f"{name} gives no finite score to {contents.paths[int(finite.argmin())]}")
+        if change:
+            return ScoredSet(**vars(contents), scores=scores)
+        mapped = images.store.only(Need.FEATURES | Need.OBJECTS).sort_by_digest().take(slice(_MAPPED))
+        return ScoredSet(
+            **vars(contents),
+            scores=scores,
+            correct=_mark_correct(ensemble, models, images),
+            embeddings=_make_embeddings(models, mapped),
         )
 
-    @cached_property
-    def _record(self) -> dict[str, Any]:
-        return self._steps.once("training", self._fit)
-
-    @cached_property
-    def _ready(self) -> Panel:
-        _ = self._record  # fits, unless an earlier run did
-        if not self._fitted:
-            if state := self._steps.load("detectors"):
-                return Panel.restore(state, self._panel.options, self._panel.members)
+    def _load_or_fit(self) -> Ensemble:
+        """Return the fitted detectors. A resumed run has none until a set is left to score."""
+        if self._ensemble is None and (state := self._checkpoints.load("detectors")):
+            self._ensemble = Ensemble.restore(state, list(self._pipeline.detectors.scoring.values()))
+            self._ensemble.attach_network(self._pipeline.models.network)
+        if self._ensemble is None:
             self._fit()
-        return self._panel
+        assert self._ensemble is not None
+        return self._ensemble
 
     def _fit(self) -> dict[str, Any]:
-        panel, started = self._panel, time.monotonic()
-        readings = [panel.read(source, fitting=True) for source in self._sources]
-        panel.fit(*readings)
-        self._fitted = True
-        if self._steps.folder and time.monotonic() - started >= _WORTH_KEEPING:
+        """Fit the detectors, and return what a resumed run must know of that."""
+        started = time.monotonic()
+        sets = [self._pipeline.read_for_fitting(source) for source in self._sources]
+        ensemble = self._ensemble = Ensemble.fit(self._pipeline, *sets, seed=self._seed, keep_images=False)
+        if self._checkpoints.folder and time.monotonic() - started >= _WORTH_KEEPING:
             try:
-                self._steps.save("detectors", panel.state())
+                self._checkpoints.save("detectors", ensemble.state())
             except WhyoodError as error:
                 log.warning("After an interruption the detectors would be fitted again: %s", error)
         return {
-            "contents": [vars(Contents.of(reading)) for reading in readings],
-            "left_out": panel.left_out,
-            "supervised": [name for name, detector in panel.detectors.items() if detector.uses_ood],
+            "contents": [vars(SetContents.of(images)) for images in sets],
+            "left_out": dict(ensemble.detectors.left_out),
+            "supervised": [name for name, detector in ensemble.detectors.scoring.items() if detector.uses_ood],
         }
 
 
-def _identity(panel: Panel) -> list[Any]:
-    """All that a panel's scores depend on, besides the images."""
-    options, backbone, finder = panel.options, panel.backbone, panel.finder
+def _list_dependencies(pipeline: Pipeline, seed: int) -> list[Any]:
+    """List all that the scores depend on, besides the images."""
+    options, backbone, finder = pipeline.models.options, pipeline.models.backbone, pipeline.models.finder
     files = [Path(name) for name in (options.classes, options.detections) if isinstance(name, str)]
     models = [backbone and backbone.cache_key, finder and (finder.cache_key, finder.vocabulary)]
-    detectors = [(name, detector.settings(), _own_code(detector)) for name, detector in panel.detectors.items()]
-    return [models, files, options.classes, options.detections, options.probe, panel.seed, detectors]
+    scoring = pipeline.detectors.scoring
+    detectors = [(name, detector.settings(), _find_user_code(detector)) for name, detector in scoring.items()]
+    return [models, files, options.classes, options.detections, options.probe, seed, detectors]
 
 
-def _own_code(detector: Detector) -> Path | None:
+def _find_user_code(detector: Detector) -> Path | None:
     """The file of a user's detector, which may change between runs."""
     kind = type(detector)
     return None if kind.__module__.startswith("whyood.") else Path(kind._score.__code__.co_filename)
 
 
-def _correct(panel: Panel, reading: Reading) -> np.ndarray | None:
-    own = panel.backbone.names if panel.backbone and panel.space.own else ()
-    outputs = match(reading.labels, own) | match(reading.labels, tuple((name,) for name in panel.classes))
-    if panel.head is None or not reading.labels or len(outputs) < len(reading.labels):
+def _mark_correct(ensemble: Ensemble, models: Models, images: ImageSet) -> np.ndarray | None:
+    """Tell for each image whether the head gives it its label, if all the labels are among the head's classes."""
+    space, labels = ensemble.space, images.labels
+    published = models.backbone.names if models.backbone and space.is_model_head else ()
+    outputs = match_labels(labels, published) | match_labels(labels, tuple((name,) for name in space.classes))
+    if space.head is None or not labels or len(outputs) < len(labels):
         return None
-    wanted = np.array([outputs[label] for label in reading.labels])[reading.store.gather("labels").numpy()]
-    return panel.complete(reading.store.signals).require("logits").argmax(1).numpy() == wanted
+    wanted = np.array([outputs[label] for label in labels])[images.store.gather("labels").numpy()]
+    return images.store.with_logits(space.head).gather("logits").argmax(1).numpy() == wanted
 
 
-def _embeddings(panel: Panel, signals: Signals) -> np.ndarray | None:
+def _make_embeddings(models: Models, signals: Signals) -> np.ndarray | None:
     """The backbone's features, or without one each concept's best score."""
     if signals.features is not None:
         return signals.features.numpy()
-    if signals.objects is None or panel.finder is None:
+    if signals.objects is None or models.finder is None:
         return None
-    rows = np.zeros((len(signals), len(panel.finder.vocabulary)), np.float32)
+    rows = np.zeros((len(signals), len(models.finder.vocabulary)), np.float32)
     for row, found in zip(rows, signals.objects, strict=True):
         np.maximum.at(row, found.concepts, found.scores)
     return rows

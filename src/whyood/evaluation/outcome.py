@@ -12,6 +12,8 @@ from whyood.io.write_tables import write_table
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Outcome:
+    """The figures of one measuring run."""
+
     summary: pd.DataFrame
     """The main figures, best first where there is a ranking."""
     failures: list[tuple[str, str]]
@@ -20,7 +22,14 @@ class Outcome:
     """What a reader of the figures should know, in sentences."""
 
     def save(self, folder: StrPath) -> None:
-        """Write each table as a CSV file named after it, and the failures as `errors.csv`."""
+        """Write each table as a CSV file named after it, and the failures as `errors.csv`.
+
+        Args:
+            folder: Where to write them. It is made if need be.
+
+        Raises:
+            WhyoodError: A file can't be written.
+        """
         tables = {item.name: getattr(self, item.name) for item in fields(self)}
         tables["errors"] = pd.DataFrame(self.failures, columns=["path", "error"])
         for name, table in tables.items():
@@ -33,9 +42,12 @@ class Outcome:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Benchmark(Outcome):
+    """The result of a paper's protocol."""
+
     metrics: pd.DataFrame
     """Every run of the protocol, a row each."""
 
 
-def left_out_notes(left_out: dict[str, str]) -> list[str]:
+def describe_left_out(left_out: dict[str, str]) -> list[str]:
+    """Write a note for each detector that was left out."""
     return [f"Left out {name}: it {why}." for name, why in left_out.items()]

@@ -14,7 +14,7 @@ WEAK, STRONG = 0.3, 0.9
 
 
 def blur(image: Image.Image, sigma: float) -> Image.Image:
-    """A 3 x 3 Gaussian with reflected borders."""
+    """Blur with a 3 x 3 Gaussian, with reflected borders."""
     from torchvision.transforms.functional import gaussian_blur  # it takes seconds to import
 
     return gaussian_blur(image, [3, 3], [sigma, sigma]) if sigma else image
@@ -26,12 +26,12 @@ def dim(image: Image.Image, brightness: float) -> Image.Image:
 
 
 def rotate(image: Image.Image, degrees: float) -> Image.Image:
-    """Anticlockwise about the centre, on the same canvas, by nearest neighbour and filling with black."""
+    """Rotate anticlockwise about the centre, on the same canvas, by nearest neighbour and filling with black."""
     return image.rotate(degrees, Image.Resampling.NEAREST)
 
 
 def add_noise(pixels: Tensor, ratio: float, seed: Sequence[int]) -> Tensor:
-    """Gaussian noise of `ratio` times each channel's range, on uint8 pixels. The result has 1 as white, unclipped."""
+    """Add Gaussian noise of `ratio` times each channel's range to uint8 pixels, giving floats with 1 as white."""
     values = pixels / 255
     spread = values.amax((1, 2), keepdim=True) - values.amin((1, 2), keepdim=True)
     random = np.random.default_rng([part % 2**64 for part in seed])
@@ -40,7 +40,10 @@ def add_noise(pixels: Tensor, ratio: float, seed: Sequence[int]) -> Tensor:
 
 @dataclass(frozen=True)
 class Perturbation:
-    """`expected_sign` is that of the correlation between the magnitude and a sound detector's confidence."""
+    """One way to degrade an image, and its magnitudes.
+
+    `expected_sign` is that of the correlation between the magnitude and a sound detector's confidence.
+    """
 
     title: str
     unit: str
@@ -77,7 +80,7 @@ def signed_mean(srccs: ArrayLike, expected_signs: ArrayLike) -> float:
     return float(np.mean(np.nan_to_num(np.asarray(srccs, dtype=np.float64)) * np.asarray(expected_signs)))
 
 
-def verdict(signed: float) -> str:
+def grade_correlation(signed: float) -> str:
     """The paper's marks for one expected sign × SRCC, with `flat` where there is none."""
     if np.isnan(signed):
         return "flat"

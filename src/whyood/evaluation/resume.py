@@ -18,13 +18,13 @@ from torch.utils.data import DataLoader, IterableDataset
 from whyood.archive import read_archive, write_archive
 from whyood.errors import ImageError, WhyoodError
 from whyood.images import Images, Source, open_source
-from whyood.images.decoding.decode import decode, digest
+from whyood.images.decoding.decode import decode, hash_pixels
 from whyood.io.atomic import StrPath
 
 log = logging.getLogger(__name__)
 
 
-class Steps:
+class Checkpoints:
     """Results in `folder`, filed under a hash of all that they depend on: other settings never find them.
 
     Without a folder nothing is kept.
@@ -32,11 +32,11 @@ class Steps:
 
     def __init__(self, folder: StrPath | None, *settings: Any) -> None:
         self.folder = None if folder is None else Path(folder)
-        self._key = "" if folder is None else fingerprint(version("whyood"), *settings)
+        self._key = "" if folder is None else hash_settings(version("whyood"), *settings)
 
-    def given(self, *settings: Any) -> "Steps":
-        """Steps that depend on these settings as well."""
-        return Steps(self.folder, self._key, *settings)
+    def extend(self, *settings: Any) -> "Checkpoints":
+        """Return checkpoints that depend on these settings as well."""
+        return Checkpoints(self.folder, self._key, *settings)
 
     def load(self, name: str) -> Any:
         """What was saved as `name`, or None."""
@@ -49,10 +49,11 @@ class Steps:
             return None
 
     def save(self, name: str, tree: Any) -> None:
+        """Keep a tree as `name`."""
         if self.folder is not None:
             write_archive(self._path(name), "step", tree)
 
-    def once(self, name: str, compute: Callable[[], Any]) -> Any:
+    def load_or_compute(self, name: str, compute: Callable[[], Any]) -> Any:
         """The tree that `compute` gives, now or in an earlier run."""
         tree = self.load(name)
         if tree is None:
@@ -65,7 +66,7 @@ class Steps:
         return self.folder / f"{name}-{self._key}.step"
 
 
-def repeatable(images: Images, **how: Any) -> Source:
+def open_repeatable(images: Images, **how: Any) -> Source:
     """As `open_source`, for reading many times: a generator or a DataLoader, which may shuffle, is kept in memory."""
     source = open_source(images, **how)
     return (
@@ -73,15 +74,15 @@ def repeatable(images: Images, **how: Any) -> Source:
     )
 
 
-def fingerprint(*values: Any) -> str:
+def hash_settings(*values: Any) -> str:
     """A hash of settings and data. A file counts by its name, size and time of change; a model by its weights."""
     hashed = hashlib.sha256()
-    for part in _parts(values):
+    for part in _serialise(values):
         hashed.update(len(part).to_bytes(8) + part)
     return hashed.hexdigest()[:20]
 
 
-def _parts(value: Any) -> Iterator[bytes]:
+def _serialise(value: Any) -> Iterator[bytes]:
     yield type(value).__name__.encode()
     if isinstance(value, nn.Module):
         value = [repr(value), value.state_dict()]
@@ -94,13 +95,13 @@ def _parts(value: Any) -> Iterator[bytes]:
 
     if isinstance(value, list | tuple | Source):
         for item in value:
-            yield from _parts(item)
+            yield from _serialise(item)
         yield b"end"
     elif isinstance(value, np.ndarray):
         yield repr(value.shape).encode() + value.tobytes()
     elif isinstance(value, Image.Image):
         with suppress(ImageError):  # it gets its error row when it is read
-            yield repr(digest(decode(value).image)).encode()
+            yield repr(hash_pixels(decode(value).image)).encode()
     elif isinstance(value, os.PathLike):
         path = Path(value)
         files = sorted(path.iterdir()) if path.is_dir() else [path] if path.exists() else []

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from whyood.errors import UsageError, WhyoodError, some
+from whyood.errors import UsageError, WhyoodError, join_first
 from whyood.images import Sample, Source
 
 
-def of_classes(source: Source, classes: Collection[str], per_class: int | None = None) -> Source:
+def select_classes(source: Source, classes: Collection[str], per_class: int | None = None) -> Source:
     """The images of `classes`, or the first `per_class` of each. Every class must have one."""
     _check_count(per_class)
     wanted = set(classes)
@@ -28,12 +28,13 @@ def of_classes(source: Source, classes: Collection[str], per_class: int | None =
     if absent := [name for name in classes if name not in kept]:
         there = sorted({sample.label for sample in source if sample.label is not None})
         raise WhyoodError(
-            f"expected images of the class {some(absent)} in {source.name}; it has {some(there, 12) or 'no labels'}"
+            f"expected images of the class {join_first(absent)} in {source.name}; "
+            f"it has {join_first(there, 12) or 'no labels'}"
         )
     return Source(source.name, samples, kept.total())
 
 
-def thinned(source: Source, most: int | None) -> Source:
+def select_evenly(source: Source, most: int | None) -> Source:
     """At most `most` images, evenly spaced, since lists and folders are often sorted by class."""
     _check_count(most)
     if most is None:

@@ -2,19 +2,22 @@
 
 import math
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from whyood import progress
-from whyood.errors import UsageError, WhyoodError
-from whyood.evaluation.classifiers import REFERENCES, Reference
-from whyood.evaluation.resume import Steps, repeatable
-from whyood.images import Images, Source, decode, stream
+from whyood.errors import ImageError, UsageError, WhyoodError
+from whyood.evaluation.classifiers import REFERENCES, ReferenceDesign
+from whyood.evaluation.resume import Checkpoints, open_repeatable
+from whyood.images import Images, Sample, Source, decode
+from whyood.images.prefetch import prefetch
 from whyood.io.atomic import StrPath
 from whyood.models.preprocess import Preprocess
 from whyood.models.runtime.devices import pick_device, pick_dtype
+from whyood.specs import suggest_keywords
 
 _BATCH = 64
 _WARM_UP = 0.15
@@ -22,7 +25,12 @@ _WARM_UP = 0.15
 
 @dataclass(frozen=True)
 class Recipe:
-    """`width` is that of a ResNet's first stage. The defaults are OpenOOD's."""
+    """How a reference classifier is trained. The defaults are OpenOOD's.
+
+    Args:
+        epochs: The passes over the images.
+        width: The channels in a ResNet's first stage.
+    """
 
     epochs: int = 100
     width: int = 64
@@ -33,7 +41,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Classifier:
+class TrainedClassifier:
     """A trained network on the CPU, with what it takes to use it as `model=`."""
 
     model: nn.Module
@@ -41,6 +49,7 @@ class Classifier:
     classes: list[str]
 
 
+@suggest_keywords
 def train_classifier(
     images: Images,
     reference: str,
@@ -50,35 +59,50 @@ def train_classifier(
     device: str = "auto",
     precision: str = "auto",
     resume: StrPath | None = None,
-) -> Classifier:
-    """Train the network that OpenOOD uses for the data set `reference` on labelled images, held in memory.
+) -> TrainedClassifier:
+    """Train the network that OpenOOD uses for a data set, on labelled images that are held in memory.
 
-    SGD with Nesterov momentum, a warm-up and then a cosine rate, on randomly shifted and mirrored images.
-    With a folder to `resume` from, each epoch is saved there.
+    It uses SGD with Nesterov momentum, a warm-up and then a cosine rate, on randomly shifted and mirrored images.
+
+    Args:
+        images: Labelled images, in any form that `Monitor.fit` takes.
+        reference: The data set whose network to train: "mnist", "cifar10", "cifar100", "tin" or "imagenet".
+        recipe: The epochs and the width. By default, OpenOOD's.
+        seed: Seeds every split and random choice.
+        device: Where the models run: "auto", "cpu", "cuda", "cuda:1" or "mps".
+        precision: "float32", "bfloat16" or "float16"; or "auto" for the fastest that suits the model and device.
+        resume: A folder in which each finished epoch is kept, so that the same call goes on where it stopped.
+
+    Returns:
+        The network, with its preprocessing and class names.
+
+    Raises:
+        UsageError: The reference is unknown.
+        WhyoodError: An image has no label or can't be read, or there are fewer than two classes.
     """
     if reference not in REFERENCES:
         raise UsageError(f"the reference classifiers are {', '.join(REFERENCES)}, not {reference!r}")
-    design, recipe, source = REFERENCES[reference], recipe or Recipe(), repeatable(images)
-    classes = class_order({sample.label for sample in source}, source.name)
+    design, recipe, source = REFERENCES[reference], recipe or Recipe(), open_repeatable(images)
+    classes = sort_classes({sample.label for sample in source}, source.name)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         model = design.build(len(classes), recipe.width)
-    steps = Steps(resume, reference, recipe, seed, precision, source)
-    saved = steps.load("classifier") or {"epochs": 0, "weights": model.state_dict(), "momentum": None}
+    checkpoints = Checkpoints(resume, reference, recipe, seed, precision, source)
+    saved = checkpoints.load("classifier") or {"epochs": 0, "weights": model.state_dict(), "momentum": None}
     model.load_state_dict(saved["weights"])
     if saved["epochs"] < recipe.epochs:
         trainer = _Trainer(model, design, device, precision, saved["momentum"])
-        pixels, labels = _load(source, design.preprocess, classes)
+        pixels, labels = _load_pixels(source, design.preprocess, classes)
         with progress.task("Training the classifier", recipe.epochs - saved["epochs"]) as advance:
             for epoch in range(saved["epochs"], recipe.epochs):
                 random = torch.Generator().manual_seed(seed * 1_000_003 + epoch)
                 trainer.epoch(pixels, labels, epoch / recipe.epochs, 1 / recipe.epochs, random)
-                steps.save("classifier", {"epochs": epoch + 1, **trainer.state()})
+                checkpoints.save("classifier", {"epochs": epoch + 1, **trainer.state()})
                 advance(1)
-    return Classifier(model.cpu().eval(), design.preprocess, classes)
+    return TrainedClassifier(model.cpu().eval(), design.preprocess, classes)
 
 
-def class_order(labels: set[str | None], name: str) -> list[str]:
+def sort_classes(labels: set[str | None], name: str) -> list[str]:
     """The labels sorted, with numbers in numerical order."""
     names = [label for label in labels if label is not None]
     if len(names) < max(2, len(labels)):
@@ -86,20 +110,21 @@ def class_order(labels: set[str | None], name: str) -> list[str]:
     return sorted(names, key=lambda label: (len(label) if label.isdecimal() else math.inf, label))
 
 
-def _load(source: Source, preprocess: Preprocess, classes: list[str]) -> tuple[Tensor, Tensor]:
+def _load_pixels(source: Source, preprocess: Preprocess, classes: list[str]) -> tuple[Tensor, Tensor]:
     numbers: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
-    pixels, labels = [], []
-    for batch in stream(source, lambda sample: preprocess(decode(sample.data, preprocess.side).image), 256):
-        for sample, error in zip(batch.samples, batch.errors, strict=True):
-            if error:
-                raise WhyoodError(f"can't train on {sample.path}: {error}")
-            labels.append(numbers[sample.label])
-        pixels.extend(batch.ready)
+
+    def load(sample: Sample) -> tuple[Tensor, int]:
+        try:
+            return preprocess(decode(sample.data, preprocess.side).image), numbers[sample.label]
+        except ImageError as error:
+            raise WhyoodError(f"can't train on {sample.path}: {error}") from error
+
+    pixels, labels = zip(*chain.from_iterable(prefetch(source, load, 256)), strict=True)
     return torch.stack(pixels), torch.tensor(labels)
 
 
 class _Trainer:
-    def __init__(self, model: nn.Module, design: Reference, device: str, precision: str, momentum: Any) -> None:
+    def __init__(self, model: nn.Module, design: ReferenceDesign, device: str, precision: str, momentum: Any) -> None:
         self.design, self.device = design, pick_device(device)
         self.dtype = pick_dtype(precision, self.device)
         if self.dtype == torch.float16:  # its gradients would underflow without loss scaling

@@ -24,11 +24,12 @@ _OVERHEAD = 64  # bytes an entry, for its key and the index
 _PENDING_BYTES, _PENDING_SECONDS = 16 << 20, 1.0
 
 
-def cache_path() -> Path:
+def get_cache_path() -> Path:
+    """Return the path of the cache's file."""
     return Path(os.environ.get("WHYOOD_CACHE") or user_cache_path("whyood")) / "features.sqlite"
 
 
-def cache_limit() -> int:
+def get_cache_limit() -> int:
     """The most bytes that the cache may hold."""
     text = os.environ.get("WHYOOD_CACHE_GB") or DEFAULT_GIGABYTES
     try:
@@ -37,27 +38,28 @@ def cache_limit() -> int:
         raise UsageError(f"WHYOOD_CACHE_GB must be a number of gigabytes, not {text!r}") from error
 
 
-def cached_entries() -> int:
-    if not cache_path().exists():
+def count_entries() -> int:
+    """Count the entries in the cache."""
+    if not get_cache_path().exists():
         return 0
     try:
-        with closing(_connect(cache_path())) as database:
+        with closing(_connect(get_cache_path())) as database:
             return int(database.execute("SELECT count(*) FROM entries").fetchone()[0])
     except sqlite3.Error as error:
-        raise WhyoodError(f"can't read {cache_path()} ({first_line(error)}): run `whyood cache --clear`") from error
+        raise WhyoodError(f"can't read {get_cache_path()} ({first_line(error)}): run `whyood cache --clear`") from error
 
 
 def clear_cache() -> None:
     """Empty the file in place, since other runs may have it open. Only a damaged one is deleted."""
-    if not cache_path().exists():
+    if not get_cache_path().exists():
         return
     try:
-        with closing(_connect(cache_path())) as database:
+        with closing(_connect(get_cache_path())) as database:
             database.executescript("DELETE FROM entries; VACUUM")
     except sqlite3.OperationalError as error:
-        raise WhyoodError(f"can't clear {cache_path()}: {first_line(error)}") from error
+        raise WhyoodError(f"can't clear {get_cache_path()}: {first_line(error)}") from error
     except sqlite3.DatabaseError:
-        cache_path().unlink()
+        get_cache_path().unlink()
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -82,18 +84,19 @@ class Cache:
     """
 
     def __init__(self) -> None:
-        self._path, self._limit = cache_path(), cache_limit()
+        self._path, self._limit = get_cache_path(), get_cache_limit()
         self._lock = threading.Lock()
         self._database: sqlite3.Connection | None = None
         self._pending: list[tuple[bytes, bytes]] = []
         self._pending_bytes, self._written_at = 0, time.monotonic()
         self._in_use: set[int] = set()
         self._full = False
-        with self._guarded():
+        with self._lock_and_catch():
             self._database = _connect(self._path) if self._limit else None
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        with self._guarded():
+        """Return the value of each key that is there."""
+        with self._lock_and_catch():
             if self._database:
                 query = f"SELECT rowid, key, value FROM entries WHERE key IN ({','.join('?' * len(keys))})"
                 rows = self._database.execute(query, keys).fetchall()
@@ -102,8 +105,8 @@ class Cache:
         return {}
 
     def put(self, entries: Sequence[tuple[bytes, bytes]]) -> None:
-        """They are written within about a second, which is all that a kill can lose."""
-        with self._guarded():
+        """Store entries. They are written within about a second, which is all that a kill can lose."""
+        with self._lock_and_catch():
             if self._database and not self._full:
                 self._pending += entries
                 self._pending_bytes += sum(len(value) + _OVERHEAD for _, value in entries)
@@ -111,7 +114,8 @@ class Cache:
                     self._write()
 
     def close(self) -> None:
-        with self._guarded():
+        """Write what is pending, and close the file."""
+        with self._lock_and_catch():
             self._write()
             if self._database:
                 self._database.close()
@@ -124,18 +128,18 @@ class Cache:
             with database:
                 database.execute("BEGIN IMMEDIATE")
                 if self._evict(database, self._limit - size):
-                    first = _last_row(database) + 1
+                    first = _find_last_row(database) + 1
                     database.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?)", entries)
-                    self._in_use.update(range(first // _RUN, _last_row(database) // _RUN + 1))
+                    self._in_use.update(range(first // _RUN, _find_last_row(database) // _RUN + 1))
                 else:
                     self._full = True
                     log.info("The cache is full, so the rest is not kept: WHYOOD_CACHE_GB sets its size.")
         self._written_at = time.monotonic()
 
     def _evict(self, database: sqlite3.Connection, most: int) -> bool:
-        """Whether the entries could be brought down to `most` bytes."""
+        """Delete the oldest entries, and tell whether that brought the rest down to `most` bytes."""
         start = 0
-        while _used(database) > most:
+        while _count_used_bytes(database) > most:
             (row,) = database.execute("SELECT min(rowid) FROM entries WHERE rowid >= ?", [start]).fetchone()
             if row is None:
                 return False
@@ -145,7 +149,7 @@ class Cache:
         return True
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _lock_and_catch(self) -> Iterator[None]:
         with self._lock:
             try:
                 yield
@@ -156,10 +160,10 @@ class Cache:
                 log.warning("Going on without the cache at %s: %s%s", self._path, first_line(error), advice)
 
 
-def _last_row(database: sqlite3.Connection) -> int:
+def _find_last_row(database: sqlite3.Connection) -> int:
     return int(database.execute("SELECT max(rowid) FROM entries").fetchone()[0] or 0)
 
 
-def _used(database: sqlite3.Connection) -> int:
+def _count_used_bytes(database: sqlite3.Connection) -> int:
     query = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, "
     return int(database.execute(query + "pragma_page_size").fetchone()[0])

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from whyood.models.runtime.devices import name_of
+from whyood.models.runtime.devices import format_dtype
 from whyood.signals.detections import Detections
 
 
 def encode(value: Tensor | list[Tensor] | Detections | bytes) -> bytes:
-    """A line of JSON that gives the kind, types and shapes, and then the raw values."""
+    """Encode one output as a line of JSON that gives its kind, types and shapes, and then the raw values."""
     if isinstance(value, bytes):
-        return _line("bytes", (), ()) + value
+        return _format_header("bytes", (), ()) + value
     extra: tuple[Any, ...] = ()
     if isinstance(value, Detections):
         kind, extra = "detections", (*value.size, value.threshold)
@@ -23,12 +23,13 @@ def encode(value: Tensor | list[Tensor] | Detections | bytes) -> bytes:
     else:
         kind, tensors = ("list", value) if isinstance(value, list) else ("tensor", [value])
     raw = ((part.view(torch.int16) if part.dtype == torch.bfloat16 else part).numpy().tobytes() for part in tensors)
-    return b"".join([_line(kind, tuple((part.dtype, part.shape) for part in tensors), extra), *raw])
+    return b"".join([_format_header(kind, tuple((part.dtype, part.shape) for part in tensors), extra), *raw])
 
 
 def decode(data: bytes) -> Any:
+    """Decode what `encode` gave."""
     start = data.index(b"\n") + 1
-    kind, layout, extra = _parsed(data[:start])
+    kind, layout, extra = _parse_header(data[:start])
     if kind == "bytes":
         return data[start:]
     tensors = []
@@ -42,12 +43,12 @@ def decode(data: bytes) -> Any:
 
 
 @lru_cache
-def _line(kind: str, layout: tuple[tuple[torch.dtype, torch.Size], ...], extra: tuple[Any, ...]) -> bytes:
-    return json.dumps([kind, [(name_of(dtype), shape) for dtype, shape in layout], extra]).encode() + b"\n"
+def _format_header(kind: str, layout: tuple[tuple[torch.dtype, torch.Size], ...], extra: tuple[Any, ...]) -> bytes:
+    return json.dumps([kind, [(format_dtype(dtype), shape) for dtype, shape in layout], extra]).encode() + b"\n"
 
 
 @lru_cache
-def _parsed(line: bytes) -> tuple[str, list[tuple[torch.dtype, list[int], int]], list[Any]]:
+def _parse_header(line: bytes) -> tuple[str, list[tuple[torch.dtype, list[int], int]], list[Any]]:
     kind, layout, extra = json.loads(line)
     typed = [(getattr(torch, name), shape) for name, shape in layout]
     return kind, [(dtype, shape, prod(shape) * dtype.itemsize) for dtype, shape in typed], extra

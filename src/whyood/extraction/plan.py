@@ -1,139 +1,199 @@
-"""What is made of one image: it is decoded once, and goes through each model once. Here or on a cluster's worker."""
+"""What is computed for each image, and how. A cluster's workers are sent this, and nothing else of extraction."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor
 
 from whyood.errors import ImageError, UsageError
-from whyood.images import decode, thumbnail
-from whyood.images.decoding.decode import digest, sketch
+from whyood.extraction.inputs import Change, make_finder_input, make_pixels, recover_pixels
+from whyood.extraction.record import Batch, Output, Record, select_readable
+from whyood.images import Picture, decode, make_thumbnail
+from whyood.images.decoding.decode import decode_for_sides, hash_pixels, make_grey16, read_encoded
+from whyood.images.locations import Location
+from whyood.images.prefetch import prefetch
 from whyood.images.sample import Preprocessed
 from whyood.models.network import Network
-from whyood.models.preprocess import to_image, to_pixels
-from whyood.signals.detections import ObjectFinder
+from whyood.models.objects.finder import ObjectFinder
+from whyood.models.preprocess import to_image
 from whyood.signals.signals import Need, Signals, Tap
 
-Transform = Callable[[Image.Image, int], Image.Image]
-"""Changes an image once it is resized, before any crop. The number is its digest, to seed randomness."""
-Finish = Callable[[Tensor, int], Tensor]
-"""Changes the final uint8 pixels (channels, height, width) into float32 ones, with 1 as white."""
-
-_LEAST_SIDE = 160
+LEAST_DECODE_SIDE = 160
+_PICTURE_SIDE = 448
+_FROM_NETWORK = frozenset({"features", "map", "taps"})
 
 
 @dataclass(frozen=True)
-class Request:
-    needs: Need = Need.FEATURES
-    taps: Sequence[Tap] = ()
-    thumbnails: bool = False
-    transform: Transform | None = None
-    finish: Finish | None = None
+class ExtractionPlan:
+    """The models that images go through, and the outputs that are kept.
 
-    @property
-    def changes(self) -> bool:
-        return bool(self.transform or self.finish)
-
-
-@dataclass
-class Item:
-    """One image on its way. `data` is what to decode, until that is done, and `values` are what is known by name."""
-
-    path: str
-    data: Any
-    values: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Maker:
-    """`decode` works on one image in a decoding thread, and `run` on a batch. Each adds only what is missing."""
+    Each output comes from the image as decoded for one side, which `get_side` gives and which no other output
+    changes. So leaving outputs out, as scoring does, or adding a model for context, changes none of the rest.
+    """
 
     network: Network | None
     finder: ObjectFinder | None
-    request: Request
+    decode_side: int
+    """The side that an image is decoded for to take its digest. No model gets it smaller."""
+    needs: Need = Need.FEATURES
+    taps: Sequence[Tap] = ()
+    thumbnails: bool = False
+    pictures: bool = False
+    change: Change | None = None
+
+    def limit_to(self, needs: Need, taps: Sequence[Tap]) -> "ExtractionPlan":
+        """Return this plan with only some of its outputs."""
+        needs &= self.needs
+        return replace(self, needs=needs, taps=taps, finder=self.finder if Need.OBJECTS in needs else None)
 
     @cached_property
-    def side(self) -> int:
-        sides = (self.network and self.network.preprocess.side, self.finder and self.finder.side)
-        return max(_LEAST_SIDE, *(side or 0 for side in sides))
+    def outputs(self) -> list[Output]:
+        """What each record gets."""
+        has_network = self.network is not None
+        wanted = {
+            "digest": True,
+            "grey16": True,
+            "thumbnail": self.thumbnails,
+            "picture": self.pictures,
+            "pixels": has_network and Need.PIXELS in self.needs,
+            "features": has_network,
+            "map": has_network and Need.MAPS in self.needs,
+            "objects": self.finder is not None,
+        }
+        tapped = [Output("taps", tap.key) for tap in self.taps if has_network]
+        return [Output(field) for field, is_wanted in wanted.items() if is_wanted] + tapped
 
-    @cached_property
-    def names(self) -> list[str]:
-        request = self.request
-        optional = {"thumbnails": request.thumbnails, "objects": self.finder, "pixels": Need.PIXELS in request.needs}
-        return ["digests", "sketches", *self._from_network, *(name for name, asked in optional.items() if asked)]
+    def get_side(self, field: str) -> int:
+        """Return the side that an image is decoded for, to compute a field of its record."""
+        side = 0
+        if self.network and (field in _FROM_NETWORK or field == "pixels"):
+            side = self.network.preprocess.side
+        elif self.finder and field == "objects":
+            side = self.finder.side
+        elif field == "picture":
+            side = _PICTURE_SIDE // 2  # an image is never reduced below twice the side
+        return max(side, self.decode_side)
 
-    @cached_property
-    def _from_network(self) -> list[str]:
-        maps = ["maps"] if Need.MAPS in self.request.needs else []
-        return ["features", *maps, *(f"tap {tap.key}" for tap in self.request.taps)] if self.network else []
-
-    def missing(self, item: Item) -> list[str]:
-        return [name for name in self.names if name not in item.values]
-
-    def decode(self, item: Item) -> None:
-        data, item.data = item.data, None
-        if not self.missing(item):
-            return
-        values, transform, finish = item.values, self.request.transform, self.request.finish
-        preprocess = self.network.preprocess if self.network else None
-        if isinstance(data, Preprocessed):
-            if preprocess is None or self.finder or self.request.changes:
-                raise UsageError("object detectors and perturbations need images, not preprocessed tensors")
-            if data.tensor.shape != (shape := (preprocess.channels, *preprocess.size)):
-                raise ImageError(f"a preprocessed tensor must have the shape {shape}, not {tuple(data.tensor.shape)}")
-            values["pixels"] = preprocess.denormalise(data.tensor)
-            picture = decode(to_image(values["pixels"].nan_to_num()))
-        else:
-            picture = decode(data, self.side)
-        image, hashed = picture.image, digest(picture.image)
-        values["digests"] = torch.tensor(hashed)
-        values["sketches"] = torch.from_numpy(sketch(image))
-        if self.request.thumbnails and "thumbnails" not in values:
-            values["thumbnails"] = thumbnail(image)
-        if preprocess and "pixels" not in values:
-            resized = preprocess.resized(image)
-            pixels = preprocess.cropped(transform(resized, hashed) if transform else resized)
-            values["pixels"] = finish(pixels, hashed) if finish else pixels
-        if self.finder and "objects" not in values:
-            image = transform(image, hashed) if transform else image
-            image = to_image(finish(to_pixels(image), hashed)) if finish else image
-            values["unfound"] = self.finder.prepare(image, picture.size, item.path)
-
-    def run(self, items: Sequence[Item]) -> None:
-        if self.network and (unseen := [i for i in items if any(n not in i.values for n in self._from_network)]):
-            pixels = _stack_pixels([item.values["pixels"] for item in unseen])
-            signals = self.network.run(pixels, self.request.needs, self.request.taps)
-            columns: dict[str, Any] = {name: getattr(signals, name) for name in ("features", "maps")}
-            for key, layers in signals.taps.items():
-                columns[f"tap {key}"] = [list(own) for own in zip(*layers, strict=True)]
-            for name in self._from_network:
-                for item, value in zip(unseen, columns[name], strict=True):
-                    item.values[name] = value
-        if self.finder and (unfound := [item for item in items if "unfound" in item.values]):
-            for item, found in zip(unfound, self.finder([i.values.pop("unfound") for i in unfound]), strict=True):
-                item.values["objects"] = found
-
-    def stacked(self, items: Sequence[Item]) -> Signals:
-        if not items:
-            return Signals()
-        columns: dict[str, Any] = {"paths": [item.path for item in items], "taps": {}}
-        for name in self.names:
-            values = [item.values[name] for item in items]
-            if name.startswith("tap "):
-                columns["taps"][name[4:]] = [torch.stack(layer) for layer in zip(*values, strict=True)]
-            elif name == "pixels":
-                columns[name] = _stack_pixels(values)
+    def read(self, record: Record) -> None:
+        """Read a file's bytes, or copy an image in memory at the sizes needed, and note which outputs are missing."""
+        record.missing = [output for output in self.outputs if record.get(output) is None]
+        data = record.sample.data
+        try:
+            if isinstance(data, Location | bytes):
+                record.content = read_encoded(data)
+            elif isinstance(data, Preprocessed):
+                record.content = data
             else:
-                columns[name] = torch.stack(values) if isinstance(values[0], Tensor) else values
-        return Signals(**columns)
+                record.content = decode_for_sides(data, {self.get_side(output.field) for output in self.outputs})
+                record.sample = replace(record.sample, data=record.content[self.decode_side])  # the original can go
+        except ImageError as error:
+            record.error = str(error)
+
+    def prepare(self, record: Record) -> None:
+        """Decode a record that has been read, and make the models' inputs. It is called in a decoding thread."""
+        content, record.content = record.content, None
+        if record.error is None and record.missing:
+            try:
+                self._prepare_content(record, content)
+            except ImageError as error:
+                record.error = str(error)
+
+    def compute(self, records: list[Record]) -> None:
+        """Run each model on those of the prepared records that miss any of its outputs."""
+        by_shape = defaultdict(list)  # padding would make a result depend on its batch
+        for_finder = []
+        for record in select_readable(records):
+            if record.pixels is not None and any(output.field in _FROM_NETWORK for output in record.missing):
+                by_shape[record.pixels.shape, record.pixels.dtype].append(record)
+            if record.finder_input is not None:
+                for_finder.append(record)
+        for alike in by_shape.values():
+            self._run_network(alike)
+        if self.finder and for_finder:
+            found = self.finder([record.finder_input for record in for_finder])
+            for record, objects in zip(for_finder, found, strict=True):
+                record.objects, record.finder_input = objects, None
+
+    def complete(self, records: list[Record]) -> None:
+        """Prepare and compute one batch of records that have been read."""
+        for _ in prefetch(records, self.prepare, len(records)):
+            self.compute(records)
+
+    def stack(self, records: list[Record]) -> Batch:
+        """Join the outputs of computed records."""
+        readable = select_readable(records)
+        if not readable:
+            return Batch(records, Signals())
+
+        def collect(field: str) -> Any:
+            if Output(field) not in self.outputs:
+                return None
+            values = [getattr(record, field) for record in readable]
+            return _stack_rows(values, field) if isinstance(values[0], Tensor) else values
+
+        taps = {}
+        for key in (output.tap for output in self.outputs if output.tap):
+            layers = zip(*(record.taps[key] for record in readable), strict=True)
+            taps[key] = [_stack_rows(layer, f"values of the tap {key!r}") for layer in layers]
+        signals = Signals(
+            features=collect("features"),
+            maps=collect("map"),
+            pixels=collect("pixels"),
+            taps=taps,
+            objects=collect("objects"),
+            digests=collect("digest"),
+            grey16=collect("grey16"),
+            paths=[record.sample.path for record in readable],
+            thumbnails=collect("thumbnail"),
+        )
+        return Batch.of(records, signals, "the model's output for this image is not finite")
+
+    def _prepare_content(self, record: Record, content: Any) -> None:
+        missing = {output.field for output in record.missing}
+        pictures = self._decode(record, content, {self.decode_side, *map(self.get_side, missing)})
+        image = pictures[self.decode_side].image
+        digest = hash_pixels(image)
+        if record.digest is not None and int(record.digest) != digest:
+            raise ImageError("it has changed since it was first read")
+        record.digest, record.grey16 = torch.tensor(digest), torch.from_numpy(make_grey16(image))
+        if "thumbnail" in missing:
+            record.thumbnail = make_thumbnail(image)
+        if "picture" in missing:
+            record.picture = make_thumbnail(pictures[self.get_side("picture")].image, _PICTURE_SIDE)
+        if self.network and record.pixels is None and missing & (_FROM_NETWORK | {"pixels"}):
+            record.pixels = make_pixels(pictures[self.get_side("pixels")], self.network.preprocess, self.change, digest)
+        if self.finder and "objects" in missing:
+            picture = pictures[self.get_side("objects")]
+            record.finder_input = make_finder_input(picture, record.sample.path, self.finder, self.change, digest)
+
+    def _decode(self, record: Record, content: Any, sides: set[int]) -> dict[int, Picture]:
+        if isinstance(content, dict):
+            return content
+        if not isinstance(content, Preprocessed):
+            return decode_for_sides(content, sides)
+        if self.network is None or self.finder or self.change:
+            raise UsageError("object detectors and perturbations need images, not preprocessed tensors")
+        record.pixels = recover_pixels(content, self.network.preprocess)
+        return dict.fromkeys(sides, decode(to_image(record.pixels.nan_to_num())))
+
+    def _run_network(self, records: list[Any]) -> None:
+        assert self.network is not None
+        signals = self.network.run(torch.stack([record.pixels for record in records]), self.needs, self.taps)
+        for row, record in enumerate(records):
+            record.features = signals.require("features")[row]
+            record.map = None if signals.maps is None else signals.maps[row]
+            record.taps = {key: [layer[row] for layer in layers] for key, layers in signals.taps.items()}
 
 
-def _stack_pixels(pixels: list[Tensor]) -> Tensor:
-    if len({image.dtype for image in pixels}) > 1:
+def _stack_rows(rows: Sequence[Tensor], name: str) -> Tensor:
+    kinds = {(row.shape, row.dtype) for row in rows}
+    if name == "pixels" and len({dtype for _, dtype in kinds}) > 1:
         raise UsageError("the inputs mix preprocessed tensors with images: give one kind")
-    return torch.stack(pixels)
+    if len(kinds) > 1:
+        first, other, *_ = sorted(f"{tuple(shape)} {dtype}" for shape, dtype in kinds)
+        raise UsageError(f"the {name} of some images are {first}, and of others {other}")
+    return torch.stack(list(rows))

@@ -1,106 +1,95 @@
-"""Running a `Maker` on other machines. They are sent the model and the images' bytes, and need no shared disk."""
+"""Computing records on other machines. They are sent the models and the images' bytes, and need no shared disk."""
 
 import copy
 from collections import deque
 from collections.abc import Iterable, Iterator
-from functools import cached_property
-from typing import TypeVar
+from dataclasses import replace
 
 from whyood.errors import WhyoodError
 from whyood.extraction import codec
-from whyood.extraction.plan import Item, Maker
-from whyood.images import ImageBatch, Sample, Source, stream
+from whyood.extraction.plan import ExtractionPlan
+from whyood.extraction.record import Record, select_readable
+from whyood.images import Sample
 from whyood.models.network import Network
 from whyood.models.objects import restore_finder
-from whyood.models.runtime.devices import name_of, pick_device
+from whyood.models.runtime.devices import format_dtype, pick_device
 from whyood.workers import Workers
 
-T = TypeVar("T", bound=Item)
-
-_Outcome = dict[str, bytes] | str
-"""An image's missing values as records, or its error."""
+_Outcome = list[bytes] | str
+"""A record's missing outputs, encoded; or its error."""
 
 
-def made_by(workers: Workers, maker: Maker, batches: Iterable[ImageBatch[T]]) -> Iterator[ImageBatch[T]]:
-    """Fill in what the items of each batch lack. One that can't be decoded moves to its batch's errors."""
-    waiting: deque[ImageBatch[T]] = deque()
+def compute_remotely(workers: Workers, plan: ExtractionPlan, batches: Iterable[list[Record]]) -> Iterator[list[Record]]:
+    """Yield each batch of records that have been read, once the workers have filled in what it lacks."""
+    waiting: deque[tuple[list[Record], list[Record]]] = deque()
 
-    def tasks() -> Iterator[list[Item]]:
-        for batch in batches:
-            waiting.append(batch)
-            task = [Item(i.path, i.data, dict.fromkeys(i.values)) for i in batch.ready if maker.missing(i)]
-            for item in batch.ready:
-                item.data = None
+    def make_tasks() -> Iterator[list[Record]]:
+        for records in batches:
+            unfinished = [record for record in select_readable(records) if record.missing]
+            task = [Record(Sample(r.sample.path, None), missing=r.missing, content=r.content) for r in unfinished]
+            for record in records:
+                record.content = None
+            waiting.append((records, unfinished))
             yield task
 
-    for outcomes in map(iter, workers.map(_PackedMaker(maker, workers.device), tasks(), workers.device)):
-        batch = waiting.popleft()
-        places = [place for place, error in enumerate(batch.errors) if error is None]
-        for place, item in zip(places, batch.ready, strict=True):
-            outcome = next(outcomes) if maker.missing(item) else {}
+    for outcomes in workers.map(_PackedPlan(plan, workers.device), make_tasks(), workers.device):
+        records, unfinished = waiting.popleft()
+        for record, outcome in zip(unfinished, outcomes, strict=True):
             if isinstance(outcome, str):
-                batch.errors[place] = outcome
+                record.error = outcome
             else:
-                item.values |= {name: codec.decode(record) for name, record in outcome.items()}
-        batch.ready = [item for item in batch.ready if not maker.missing(item)]
-        yield batch
+                for output, encoded in zip(record.missing, outcome, strict=True):
+                    record.set(output, codec.decode(encoded))
+        yield records
 
 
 class PackedNetwork:
-    """All that a worker needs to make the same network, in the same precision, which it does once."""
+    """All that a worker needs to make the same network, in the same precision."""
 
     def __init__(self, network: Network, device: str) -> None:
-        self.module = network.module if network.device.type == "cpu" else copy.deepcopy(network.module).cpu()
-        self.fingerprint = network.fingerprint  # settles the precision
-        self.preprocess, self.layers, self.dtype, self.device = (
-            network.preprocess,
-            network.layers,
-            network.dtype,
-            device,
-        )
+        self._module = network.module if network.device.type == "cpu" else copy.deepcopy(network.module).cpu()
+        self._preprocess, self._layers = network.preprocess, network.layers
+        self._fingerprint, self._dtype, self._device = network.fingerprint, network.dtype, device
+        self._network: Network | None = None
 
-    @cached_property
-    def network(self) -> Network:
-        network = Network(
-            self.module,
-            self.preprocess,
-            device=pick_device(self.device),
-            dtype=self.dtype,
-            head_layer=self.layers.head,
-            map_layer=self.layers.map.name if self.layers.map else None,
-            headless=self.layers.head is None,
-        )
-        if not network.gives(self.fingerprint, self.dtype):
-            raise WhyoodError("the model gives other outputs on a worker: install the same versions on every node")
-        if network.dtype != self.dtype:
-            raise WhyoodError(f"a worker can't run the model in {name_of(self.dtype)}: fit with --precision float32")
-        return network
+    def unpack(self) -> Network:
+        """Return the network, which is made and checked at the first call."""
+        if self._network is None:
+            network = Network(
+                self._module,
+                self._preprocess,
+                device=pick_device(self._device),
+                dtype=self._dtype,
+                head_layer=self._layers.head,
+                map_layer=self._layers.map.name if self._layers.map else None,
+                headless=self._layers.head is None,
+            )
+            if not network.matches_fingerprint(self._fingerprint, self._dtype):
+                raise WhyoodError("the model gives other outputs on a worker: install the same versions on every node")
+            if network.dtype != self._dtype:
+                precision = format_dtype(self._dtype)
+                raise WhyoodError(f"a worker can't run the model in {precision}: fit with --precision float32")
+            self._network = network
+        return self._network
 
 
-class _PackedMaker:
-    def __init__(self, maker: Maker, device: str) -> None:
-        self.request, self.device, finder = maker.request, device, maker.finder
-        self.packed = PackedNetwork(maker.network, device) if maker.network else None
-        self.finder = finder.state() if finder and finder.cache_key else finder  # a file's detections go as they are
+class _PackedPlan:
+    """A plan as a worker is sent it. Calling it computes one task."""
 
-    @cached_property
-    def maker(self) -> Maker:
-        finder = restore_finder(self.finder, device=self.device) if isinstance(self.finder, dict) else self.finder
-        return Maker(self.packed.network if self.packed else None, finder, self.request)
+    def __init__(self, plan: ExtractionPlan, device: str) -> None:
+        self._device = device
+        self._network = PackedNetwork(plan.network, device) if plan.network else None
+        # A model is opened again from its state, and a file's detections go as they are.
+        self._finder_state = plan.finder.state() if plan.finder and plan.finder.cache_key else None
+        self._plan = replace(plan, network=None, finder=None if self._finder_state else plan.finder)
 
-    def __call__(self, items: list[Item]) -> list[_Outcome]:
-        maker = self.maker
-        missing = [maker.missing(item) for item in items]
-        errors: list[str | None] = []
+    def __call__(self, records: list[Record]) -> list[_Outcome]:
+        self._open_models()
+        self._plan.complete(records)
+        return [record.error or [codec.encode(record.get(output)) for output in record.missing] for record in records]
 
-        def decoded(sample: Sample) -> Item:
-            maker.decode(sample.data)
-            return sample.data
-
-        for batch in stream(Source.of("", [Sample(item.path, item) for item in items]), decoded, len(items)):
-            maker.run(batch.ready)
-            errors += batch.errors
-        return [
-            error or {name: codec.encode(item.values[name]) for name in names}
-            for item, names, error in zip(items, missing, errors, strict=True)
-        ]
+    def _open_models(self) -> None:
+        if self._network and not self._plan.network:
+            self._plan = replace(self._plan, network=self._network.unpack())
+        if self._finder_state and not self._plan.finder:
+            self._plan = replace(self._plan, finder=restore_finder(self._finder_state, device=self._device))

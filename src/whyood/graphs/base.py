@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from whyood.errors import NotFittedError, WhyoodError
-from whyood.graphs.blocks import Blocks, batches
+from whyood.graphs.blocks import Blocks, batch_graphs
 from whyood.graphs.graph import ConceptGraph
 
 
@@ -21,7 +21,19 @@ class Embedder(TransformerMixin, BaseEstimator):
     scaled = False
 
     def fit(self, graphs: Iterable[Any], y: Any = None) -> Self:
-        graphs = _concept_graphs(graphs)
+        """Learn from training graphs.
+
+        Args:
+            graphs: Concept graphs or NetworkX graphs.
+            y: Not used. scikit-learn's pipelines pass it.
+
+        Returns:
+            This embedder, fitted.
+
+        Raises:
+            WhyoodError: There are no graphs.
+        """
+        graphs = _as_concept_graphs(graphs)
         if not graphs:
             raise WhyoodError(f"{type(self).__name__} needs at least one graph to fit on")
         self._fit(graphs)
@@ -29,10 +41,21 @@ class Embedder(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, graphs: Iterable[Any], dtype: type = np.float32) -> np.ndarray:
-        """Embed the graphs. `dtype` is that of the result, not of the arithmetic."""
+        """Embed graphs.
+
+        Args:
+            graphs: Concept graphs or NetworkX graphs.
+            dtype: That of the result, and not of the arithmetic.
+
+        Returns:
+            A row for each graph.
+
+        Raises:
+            NotFittedError: `fit` has not been called.
+        """
         if not hasattr(self, "fitted_"):
             raise NotFittedError(f"fit {type(self).__name__} before it embeds graphs")
-        graphs = _concept_graphs(graphs)
+        graphs = _as_concept_graphs(graphs)
         out: np.ndarray = np.zeros((len(graphs), self.width), dtype=dtype)
         self._fill(graphs, out)
         return out
@@ -57,12 +80,12 @@ class BlockEmbedder(Embedder):
     """An embedder that is a formula in the active block and the number of isolated nodes."""
 
     def _fill(self, graphs: Sequence[ConceptGraph], out: np.ndarray) -> None:
-        for rows, blocks in batches(graphs):
+        for rows, blocks in batch_graphs(graphs):
             out[rows] = self._embed(blocks)
 
     def _embed(self, blocks: Blocks) -> np.ndarray:
         raise NotImplementedError
 
 
-def _concept_graphs(graphs: Iterable[Any]) -> list[ConceptGraph]:
+def _as_concept_graphs(graphs: Iterable[Any]) -> list[ConceptGraph]:
     return [g if isinstance(g, ConceptGraph) else ConceptGraph.from_networkx(g) for g in graphs]

@@ -27,6 +27,7 @@ class Blocks:
 
     @property
     def k(self) -> int:
+        """The number of nodes in each block."""
         return self.weights.shape[1]
 
     @property
@@ -74,7 +75,7 @@ class Blocks:
             within = np.minimum(within @ step, 1)
 
 
-def batches(graphs: Sequence[ConceptGraph]) -> Iterator[tuple[np.ndarray, Blocks]]:
+def batch_graphs(graphs: Sequence[ConceptGraph]) -> Iterator[tuple[np.ndarray, Blocks]]:
     """Stack the graphs by block size, and yield each stack with its positions in `graphs`."""
     positions = defaultdict(list)
     for position, graph in enumerate(graphs):
@@ -90,16 +91,16 @@ def batches(graphs: Sequence[ConceptGraph]) -> Iterator[tuple[np.ndarray, Blocks
             yield np.array(chunk), Blocks(weights, max(n_nodes, 1))
 
 
-def laplacian(weights: np.ndarray) -> np.ndarray:
+def compute_laplacian(weights: np.ndarray) -> np.ndarray:
     """Row sums on the diagonal, less the weights."""
     return weights.sum(axis=2)[:, :, None] * np.eye(weights.shape[1]) - weights
 
 
-def normalised_laplacian(weights: np.ndarray) -> np.ndarray:
+def compute_normalised_laplacian(weights: np.ndarray) -> np.ndarray:
     """The Laplacian scaled on both sides by the root of the row sums. Zero rows stay zero."""
     sums = weights.sum(axis=2)
     scale = np.where(sums > 0, sums, np.inf) ** -0.5
-    return scale[:, :, None] * laplacian(weights) * scale[:, None, :]
+    return scale[:, :, None] * compute_laplacian(weights) * scale[:, None, :]
 
 
 def from_spectrum(values: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -107,14 +108,14 @@ def from_spectrum(values: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return (vectors * values[:, None, :]) @ vectors.transpose(0, 2, 1)
 
 
-def pseudo_inverse(matrices: np.ndarray) -> np.ndarray:
+def compute_pseudo_inverse(matrices: np.ndarray) -> np.ndarray:
     """The pseudo-inverses of Laplacians, whose zero eigenvalues come out as rounding noise."""
     values, vectors = np.linalg.eigh(matrices)
     noise = 1e-10 * np.maximum(values[:, -1:], 1)
     return from_spectrum(1 / np.where(values > noise, values, np.inf), vectors)
 
 
-def histograms(values: np.ndarray, bins: int, low: float, high: float) -> np.ndarray:
+def compute_histograms(values: np.ndarray, bins: int, low: float, high: float) -> np.ndarray:
     """One histogram for each entry of the first axis. Values outside [low, high] are dropped.
 
     A value within rounding of a bin's edge goes to the upper bin, so node order can't move it.

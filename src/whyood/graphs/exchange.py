@@ -12,6 +12,7 @@ from whyood.graphs.graph import LINK, OBJECT, RELATIONS, ConceptGraph
 
 
 def to_networkx(graph: ConceptGraph, vocabulary: Sequence[str] | None, isolated: bool) -> nx.Graph:
+    """Convert a concept graph, as `ConceptGraph.to_networkx` describes."""
     out = nx.Graph(n_concepts=graph.n_concepts, threshold=graph.threshold)
     nodes = graph.nodes.tolist()
     out.add_nodes_from(range(graph.n_concepts) if isolated else nodes, count=0, confidence=0.0)
@@ -31,10 +32,11 @@ def to_networkx(graph: ConceptGraph, vocabulary: Sequence[str] | None, isolated:
 
 
 def from_networkx(graph: Any, vocabulary: Sequence[str] | None) -> ConceptGraph:
+    """Convert a NetworkX graph, as `ConceptGraph.from_networkx` describes."""
     if not isinstance(graph, nx.Graph):
         kind = type(graph).__name__
         raise WhyoodError(f"expected a ConceptGraph or a NetworkX graph, got {kind}")
-    concept_of, n_concepts = _number(graph, vocabulary)
+    concept_of, n_concepts = _number_nodes(graph, vocabulary)
     threshold = graph.graph.get("threshold", 0.5)
 
     edges, links = [], []
@@ -75,7 +77,7 @@ def from_networkx(graph: Any, vocabulary: Sequence[str] | None) -> ConceptGraph:
     )
 
 
-def _number(graph: nx.Graph, vocabulary: Sequence[str] | None) -> tuple[dict[Hashable, int], int]:
+def _number_nodes(graph: nx.Graph, vocabulary: Sequence[str] | None) -> tuple[dict[Hashable, int], int]:
     """The concept that each node stands for, and the size of the vocabulary."""
     stated = graph.graph.get("n_concepts", 0) if vocabulary is None else len(vocabulary)
     limit = stated or len(graph)

@@ -61,12 +61,28 @@ class ConceptGraph:
         merge: str = "max",
         one_name: bool = False,
     ) -> "ConceptGraph":
-        """Join every two concepts found in an image of `size` (width, height).
+        """Make the graph that joins every two concepts found in an image.
 
-        `boxes` are x1, y1, x2, y2 in pixels. Two objects give the weight 1 + (distance between
-        their centres) * IoU, or 1 if not `weighted`. Where concepts have several objects,
-        `merge` takes the `max`, `mean` or `sum` over the pairs. With `one_name`, a box that lies where a
-        surer one of another concept does is an alias: a couch that also looks a little like a bed is no bed.
+        Args:
+            boxes: (n, 4): x1, y1, x2, y2 in pixels.
+            concepts: (n,) positions in the vocabulary.
+            scores: (n,) confidences. By default, 1.
+            size: The image's (width, height).
+            n_concepts: The size of the vocabulary.
+            threshold: The score from which a box makes a node.
+            weighted: Whether two objects give the weight 1 + (distance between their centres) × IoU, in place of 1.
+            merge: "max", "mean" or "sum" over the pairs, where concepts have several objects.
+            one_name: Whether a box that lies where a surer one of another concept does is left out: a couch that also
+                looks a little like a bed is then no bed.
+
+        Returns:
+            The graph.
+
+        Raises:
+            WhyoodError: The arrays don't match, or a value is out of range.
+
+        Example:
+            >>> ConceptGraph.from_boxes([[0, 0, 4, 4], [2, 2, 8, 8]], [0, 2], size=(10, 10), n_concepts=3)
         """
         corners = np.asarray(boxes, dtype=np.float64)
         if corners.size and corners.shape[1:] != (4,):
@@ -88,7 +104,7 @@ class ConceptGraph:
         objects["box"] = corners / (*size, *size)
         if one_name:
             counted = is_found(objects, threshold)
-            objects["alias"][counted] = _aliases(objects[counted])
+            objects["alias"][counted] = _find_aliases(objects[counted])
         return cls.from_objects(objects, size, n_concepts, threshold, weighted, merge)
 
     @classmethod
@@ -115,7 +131,7 @@ class ConceptGraph:
             return cls(n_concepts, nodes, weights, objects, np.empty(0, LINK), threshold)
 
         pixels = found["box"] * (np.array((*size, *size)) * (UNIT_SIDE / min(size)))
-        pair_weights, relations = _pairs(pixels)
+        pair_weights, relations = _relate_pairs(pixels)
         if not weighted:
             pair_weights = np.ones_like(pair_weights)
         reduce = (np.maximum if merge == "max" else np.add).reduceat
@@ -124,7 +140,7 @@ class ConceptGraph:
             counts = np.diff(starts, append=len(found))
             weights /= counts[:, None] * counts
         np.fill_diagonal(weights, 0)
-        links = _links(found, relations, threshold)
+        links = _make_links(found, relations, threshold)
         return cls(n_concepts, nodes, weights, objects, links, threshold)
 
     @property
@@ -144,10 +160,15 @@ class ConceptGraph:
         return list(zip(*ends, self.weights[rows, columns].tolist(), strict=True))
 
     def to_networkx(self, vocabulary: Sequence[str] | None = None, *, isolated: bool = True) -> "nx.Graph":
-        """A NetworkX graph on the nodes 0, 1, 2, ..., which `from_networkx` turns back.
+        """Convert it to a NetworkX graph, which `from_networkx` turns back.
 
-        Nodes have `count`, `confidence` and, given a vocabulary, `name`; edges have `weight`.
-        `isolated=False` leaves out the concepts that are absent.
+        Args:
+            vocabulary: The concepts' names.
+            isolated: Whether to include the concepts that are absent.
+
+        Returns:
+            A graph on the nodes 0, 1, 2, ... Nodes have `count`, `confidence` and, given a vocabulary, `name`. Edges
+            have `weight`.
         """
         from whyood.graphs.exchange import to_networkx
 
@@ -157,8 +178,16 @@ class ConceptGraph:
     def from_networkx(graph: Any, vocabulary: Sequence[str] | None = None) -> "ConceptGraph":
         """Convert any NetworkX graph: empty, disconnected, directed or with parallel edges.
 
-        Integer nodes are concepts. Other nodes are looked up in `vocabulary`; without one they
-        are numbered in sorted order, which suits only the embedders that ignore identity.
+        Args:
+            graph: The graph. Integer nodes are concepts.
+            vocabulary: Where other nodes are looked up. Without it they are numbered in sorted order, which suits
+                only the embedders that ignore identity.
+
+        Returns:
+            The concept graph.
+
+        Raises:
+            WhyoodError: A node is not in the vocabulary, or a weight can't be used.
         """
         from whyood.graphs.exchange import from_networkx
 
@@ -170,19 +199,19 @@ def is_found(objects: np.ndarray, threshold: float | np.ndarray) -> np.ndarray:
     return (objects["score"] >= threshold) & ~objects["alias"]
 
 
-def stack(parts: Sequence[np.ndarray]) -> np.ndarray:
+def stack_records(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Arrays of one record type as one, read-only. np.concatenate compares the types, at many times the cost."""
     return np.frombuffer(b"".join([part.tobytes() for part in parts]), parts[0].dtype)
 
 
-def prominence(objects: np.ndarray, threshold: float | np.ndarray) -> np.ndarray:
+def measure_prominence(objects: np.ndarray, threshold: float | np.ndarray) -> np.ndarray:
     """How much each object stands out: its score, in thresholds, times the root of its area."""
     box = objects["box"].astype(np.float64)
     area = np.maximum(box[:, 2] - box[:, 0], 0) * np.maximum(box[:, 3] - box[:, 1], 0)
     return objects["score"] / threshold * np.sqrt(area)
 
 
-def _overlaps(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _measure_overlaps(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each box's area, and for each two boxes their shared area and IoU."""
     x1, y1, x2, y2 = boxes.T
     areas = np.maximum(x2 - x1, 0) * np.maximum(y2 - y1, 0)
@@ -191,15 +220,15 @@ def _overlaps(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return areas, shared, shared / np.maximum(np.add.outer(areas, areas) - shared, 1e-12)
 
 
-def _aliases(objects: np.ndarray) -> np.ndarray:
+def _find_aliases(objects: np.ndarray) -> np.ndarray:
     scores, concepts = objects["score"], objects["concept"]
     rivals = (scores[:, None] < scores) & (concepts[:, None] != concepts)
-    return (rivals & (_overlaps(objects["box"])[2] > _ALIAS_IOU)).any(axis=1)
+    return (rivals & (_measure_overlaps(objects["box"])[2] > _ALIAS_IOU)).any(axis=1)
 
 
-def _pairs(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _relate_pairs(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The weight of each two boxes, and how box i lies to box j (-1 where j to i says it)."""
-    areas, shared, iou = _overlaps(boxes)
+    areas, shared, iou = _measure_overlaps(boxes)
     right, down = (np.subtract.outer(sums, sums) / 2 for sums in (boxes[:, :2] + boxes[:, 2:]).T)
     weights = 1 + np.hypot(right, down) * iou
 
@@ -211,21 +240,21 @@ def _pairs(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return weights, relations
 
 
-def _links(found: np.ndarray, relations: np.ndarray, threshold: float) -> np.ndarray:
+def _make_links(found: np.ndarray, relations: np.ndarray, threshold: float) -> np.ndarray:
     """Each (concept, relation, concept) once, as strong as its most prominent two objects."""
     concepts = found["concept"].astype(np.int64)
     order = np.subtract.outer(concepts, concepts)
     # A relation that reads both ways is kept once, with the lower concept first.
     i, j = np.nonzero(np.where(relations >= _ABOVE, order != 0, (relations >= 0) & (order < 0)))
-    standing = prominence(found, threshold)
+    standing = measure_prominence(found, threshold)
     links = np.empty(len(i), LINK)
     links["first"], links["relation"], links["second"] = concepts[i], relations[i, j], concepts[j]
     links["strength"] = np.sqrt(standing[i] * standing[j])
     links = links[np.argsort(-links["strength"], kind="stable")]
-    return links[np.unique(link_keys(links), return_index=True)[1]]
+    return links[np.unique(make_link_keys(links), return_index=True)[1]]
 
 
-def link_keys(links: np.ndarray) -> np.ndarray:
+def make_link_keys(links: np.ndarray) -> np.ndarray:
     """One integer for each kind of link."""
     pair = (links["first"].astype(np.int64) << 24) + links["second"]
     return pair * len(RELATIONS) + links["relation"]

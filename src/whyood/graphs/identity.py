@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from whyood.graphs.base import Embedder
-from whyood.graphs.graph import ConceptGraph, is_found, link_keys, prominence, stack
-from whyood.graphs.terms import Extractor, Terms, chunks, largest, totals
-from whyood.graphs.tokens import concept_tokens
+from whyood.graphs.graph import ConceptGraph, is_found, make_link_keys, measure_prominence, stack_records
+from whyood.graphs.terms import ExtractTerms, Terms, find_largest, split_chunks, sum_terms
+from whyood.graphs.tokens import count_concept_tokens
 
 
 class Size(Embedder):
@@ -20,6 +20,7 @@ class Size(Embedder):
 
     @property
     def width(self) -> int:
+        """The length of an embedding."""
         return 1
 
     def _fill(self, graphs: Sequence[ConceptGraph], out: np.ndarray) -> None:
@@ -33,12 +34,12 @@ class _Part(NamedTuple):
     direction of its own, and keeps a few faint guesses from being scaled up to a whole scene.
     """
 
-    extract: Extractor
+    extract: ExtractTerms
     emptiness: float
     weight: float = 1.0
 
 
-class _Named(Embedder):
+class _ConceptEmbedder(Embedder):
     """Rows of length 1, over the `max_features` features of each part that training saw most."""
 
     scaled = True
@@ -46,21 +47,21 @@ class _Named(Embedder):
     def __init__(self, max_features: int = 400) -> None:
         self.max_features = max_features
 
-    def _parts(self) -> list[_Part]:
+    def _list_parts(self) -> list[_Part]:
         raise NotImplementedError
 
     def _fit(self, graphs: Sequence[ConceptGraph]) -> None:
-        found = [totals(graphs, part.extract) for part in self._parts()]
-        self.columns_ = [keys[largest(amounts, self.max_features)] for keys, amounts in found]
+        found = [sum_terms(graphs, part.extract) for part in self._list_parts()]
+        self.columns_ = [keys[find_largest(amounts, self.max_features)] for keys, amounts in found]
 
     @property
     def width(self) -> int:
         return sum(len(columns) + 2 for columns in self.columns_)
 
     def _fill(self, graphs: Sequence[ConceptGraph], out: np.ndarray) -> None:
-        parts = self._parts()
+        parts = self._list_parts()
         length = np.linalg.norm([part.weight for part in parts])
-        for rows, chunk in chunks(graphs):
+        for rows, chunk in split_chunks(graphs):
             start = 0
             for part, columns in zip(parts, self.columns_, strict=True):
                 terms = part.extract(chunk)
@@ -72,82 +73,82 @@ class _Named(Embedder):
                 start = end + 1
 
 
-class Counts(_Named):
+class Counts(_ConceptEmbedder):
     """How many objects of each concept there are, on a log scale."""
 
-    def _parts(self) -> list[_Part]:
-        return [_Part(_counts, emptiness=0.5)]
+    def _list_parts(self) -> list[_Part]:
+        return [_Part(_extract_counts, emptiness=0.5)]
 
 
-class Confidences(_Named):
+class Confidences(_ConceptEmbedder):
     """The best score of each concept, those below the threshold too."""
 
-    def _parts(self) -> list[_Part]:
-        return [_Part(_confidences, emptiness=0.3)]
+    def _list_parts(self) -> list[_Part]:
+        return [_Part(_extract_confidences, emptiness=0.3)]
 
 
-class Prominence(_Named):
+class Prominence(_ConceptEmbedder):
     """How sure, large and numerous each concept is: the nodes alone, with no edges."""
 
-    def _parts(self) -> list[_Part]:
-        return [_Part(_prominences, emptiness=0.1), _Part(_soft_counts, emptiness=0.3, weight=0.6)]
+    def _list_parts(self) -> list[_Part]:
+        return [_Part(_extract_prominences, emptiness=0.1), _Part(_extract_soft_counts, emptiness=0.3, weight=0.6)]
 
 
 class Relations(Prominence):
     """Prominence, and weighted co-occurrence by spatial relation. The default."""
 
-    def _parts(self) -> list[_Part]:
-        return [*super()._parts(), _Part(_relations, emptiness=0.3, weight=0.3)]
+    def _list_parts(self) -> list[_Part]:
+        return [*super()._list_parts(), _Part(_extract_relations, emptiness=0.3, weight=0.3)]
 
 
-class ConceptWL(_Named):
+class ConceptWL(_ConceptEmbedder):
     """Weisfeiler-Lehman tokens that start from concept labels."""
 
     def __init__(self, max_features: int = 1000, rounds: int = 2) -> None:
         self.max_features = max_features
         self.rounds = rounds
 
-    def _parts(self) -> list[_Part]:
-        return [_Part(lambda graphs: concept_tokens(graphs, self.rounds), emptiness=0.5)]
+    def _list_parts(self) -> list[_Part]:
+        return [_Part(lambda graphs: count_concept_tokens(graphs, self.rounds), emptiness=0.5)]
 
 
-def _stack(records: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _stack_with_rows(records: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The records of many graphs as one array, and the graph of each."""
     rows = np.repeat(np.arange(len(records)), [len(part) for part in records])
-    return rows, stack(records)
+    return rows, stack_records(records)
 
 
-def _objects(graphs: Sequence[ConceptGraph]) -> tuple[Terms, np.ndarray, np.ndarray]:
+def _extract_objects(graphs: Sequence[ConceptGraph]) -> tuple[Terms, np.ndarray, np.ndarray]:
     """Terms of each object's score in thresholds; the objects; and their thresholds."""
-    rows, objects = _stack([graph.objects for graph in graphs])
+    rows, objects = _stack_with_rows([graph.objects for graph in graphs])
     thresholds = np.array([graph.threshold for graph in graphs], dtype=np.float32)[rows]
     scores = objects["score"].astype(np.float64) / thresholds
     return Terms(rows, objects["concept"].astype(np.int64), scores), objects, thresholds
 
 
-def _counts(graphs: Sequence[ConceptGraph]) -> Terms:
-    terms, objects, thresholds = _objects(graphs)
-    terms = terms._replace(values=1.0 * is_found(objects, thresholds)).merged()
+def _extract_counts(graphs: Sequence[ConceptGraph]) -> Terms:
+    terms, objects, thresholds = _extract_objects(graphs)
+    terms = terms._replace(values=1.0 * is_found(objects, thresholds)).merge()
     return terms._replace(values=np.log1p(terms.values))
 
 
-def _confidences(graphs: Sequence[ConceptGraph]) -> Terms:
-    return _objects(graphs)[0].merged(np.maximum)
+def _extract_confidences(graphs: Sequence[ConceptGraph]) -> Terms:
+    return _extract_objects(graphs)[0].merge(np.maximum)
 
 
-def _soft_counts(graphs: Sequence[ConceptGraph]) -> Terms:
-    terms = _objects(graphs)[0].merged()
+def _extract_soft_counts(graphs: Sequence[ConceptGraph]) -> Terms:
+    terms = _extract_objects(graphs)[0].merge()
     return terms._replace(values=np.sqrt(terms.values))
 
 
-def _prominences(graphs: Sequence[ConceptGraph]) -> Terms:
-    terms, objects, thresholds = _objects(graphs)
-    return terms._replace(values=prominence(objects, thresholds)).merged(np.hypot)
+def _extract_prominences(graphs: Sequence[ConceptGraph]) -> Terms:
+    terms, objects, thresholds = _extract_objects(graphs)
+    return terms._replace(values=measure_prominence(objects, thresholds)).merge(np.hypot)
 
 
-def _relations(graphs: Sequence[ConceptGraph]) -> Terms:
+def _extract_relations(graphs: Sequence[ConceptGraph]) -> Terms:
     """Each link's strength, raised by the weight of its edge."""
-    rows, links = _stack([graph.links for graph in graphs])
+    rows, links = _stack_with_rows([graph.links for graph in graphs])
     weights = [
         graph.weights[
             graph.nodes.searchsorted(graph.links["first"]),
@@ -156,4 +157,4 @@ def _relations(graphs: Sequence[ConceptGraph]) -> Terms:
         for graph in graphs
     ]
     values = links["strength"] * np.concatenate(weights) ** 0.25
-    return Terms(rows, link_keys(links), values).merged()
+    return Terms(rows, make_link_keys(links), values).merge()

@@ -16,8 +16,8 @@ from scipy.special import expit
 
 from whyood.graphs.base import Embedder
 from whyood.graphs.graph import ConceptGraph
-from whyood.graphs.terms import Terms, chunks, largest, totals
-from whyood.graphs.tokens import edge_tokens, node_tokens
+from whyood.graphs.terms import Terms, find_largest, split_chunks, sum_terms
+from whyood.graphs.tokens import count_edge_tokens, count_node_tokens
 
 _NEGATIVES = 5
 _SUBSAMPLING = 1e-4
@@ -55,15 +55,15 @@ class _Doc2Vec(Embedder):
         random = np.random.default_rng(self.seed)
         if len(graphs) > _TRAINING_GRAPHS:
             graphs = [graphs[i] for i in random.choice(len(graphs), _TRAINING_GRAPHS, False)]
-        keys, counts = totals(graphs, self.tokens)
-        kept = largest(counts, min(self.max_tokens, int((counts >= self.min_count).sum())))
+        keys, counts = sum_terms(graphs, self.tokens)
+        kept = find_largest(counts, min(self.max_tokens, int((counts >= self.min_count).sum())))
         self.tokens_, counts = keys[kept], counts[kept]
         rarity = _SUBSAMPLING * counts.sum() / counts
         self.keep_ = np.minimum(1, np.sqrt(rarity) + rarity).astype(np.float32)
         self.noise_ = (counts**0.75 / (counts**0.75).sum()).astype(np.float32)
 
-        parts = [self._documents(chunk) for _, chunk in chunks(graphs)]
-        documents, index = _distinct(np.concatenate([shares for shares, _ in parts]))
+        parts = [self._make_documents(chunk) for _, chunk in split_chunks(graphs)]
+        documents, index = _find_distinct(np.concatenate([shares for shares, _ in parts]))
         repeats = np.bincount(index, np.concatenate([np.bincount(i) for _, i in parts]))
         repeats = (repeats / repeats.mean()).astype(np.float32)[:, None]
 
@@ -74,7 +74,7 @@ class _Doc2Vec(Embedder):
         for _ in range(self.epochs * _STEPS):
             for start in range(0, len(documents), _BATCH):
                 rows = slice(start, start + _BATCH)
-                slope = self._slope(documents[rows], vectors[rows], words)
+                slope = self._compute_slope(documents[rows], vectors[rows], words)
                 word_gradient = (slope * repeats[rows]).T @ vectors[rows]
                 _descend(vectors[rows], slope @ words, history[rows])
                 _descend(words, word_gradient, word_history)
@@ -82,23 +82,23 @@ class _Doc2Vec(Embedder):
 
     def _fill(self, graphs: Sequence[ConceptGraph], out: np.ndarray) -> None:
         words = self.words_.astype(np.float64)  # in float32, rounding that depends on the batch would build up
-        for rows, chunk in chunks(graphs):
-            documents, index = self._documents(chunk)
+        for rows, chunk in split_chunks(graphs):
+            documents, index = self._make_documents(chunk)
             vectors = np.zeros((len(documents), self.dimensions))
             history = np.zeros_like(vectors)
             for _ in range(self.epochs * _STEPS):
-                slope = self._slope(documents, vectors, words)
+                slope = self._compute_slope(documents, vectors, words)
                 _descend(vectors, slope @ words, history)
             out[rows] = vectors[index]
 
-    def _documents(self, graphs: Sequence[ConceptGraph]) -> tuple[np.ndarray, np.ndarray]:
+    def _make_documents(self, graphs: Sequence[ConceptGraph]) -> tuple[np.ndarray, np.ndarray]:
         """The distinct documents as shares of known tokens, and which one each graph has."""
         counts = self.tokens(graphs).dense(len(graphs), self.tokens_)[:, :-1]
-        counts, index = _distinct(counts.astype(np.float32))
+        counts, index = _find_distinct(counts.astype(np.float32))
         counts *= self.keep_
         return counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-12), index
 
-    def _slope(self, documents: np.ndarray, vectors: np.ndarray, words: np.ndarray) -> np.ndarray:
+    def _compute_slope(self, documents: np.ndarray, vectors: np.ndarray, words: np.ndarray) -> np.ndarray:
         """The derivative of the loss by each product g . u[w]."""
         negatives = _NEGATIVES * documents.sum(axis=1, keepdims=True) * self.noise_
         return (documents + negatives) * expit(vectors @ words.T) - documents
@@ -111,7 +111,8 @@ class Graph2Vec(_Doc2Vec):
     """
 
     def tokens(self, graphs: Sequence[ConceptGraph]) -> Terms:
-        return node_tokens(graphs, self.rounds)
+        """Count the tokens of each graph's nodes."""
+        return count_node_tokens(graphs, self.rounds)
 
 
 class GL2Vec(_Doc2Vec):
@@ -122,7 +123,8 @@ class GL2Vec(_Doc2Vec):
     """
 
     def tokens(self, graphs: Sequence[ConceptGraph]) -> Terms:
-        return edge_tokens(graphs, self.rounds)
+        """Count the tokens of each graph's edges."""
+        return count_edge_tokens(graphs, self.rounds)
 
 
 def _descend(values: np.ndarray, gradient: np.ndarray, history: np.ndarray) -> None:
@@ -131,7 +133,7 @@ def _descend(values: np.ndarray, gradient: np.ndarray, history: np.ndarray) -> N
     values -= 0.1 * gradient / np.sqrt(history + 1e-4)
 
 
-def _distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _find_distinct(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rows in order of first appearance, and which one each row is."""
     seen: dict[bytes, int] = {}
     index = np.array([seen.setdefault(row.tobytes(), len(seen)) for row in rows])

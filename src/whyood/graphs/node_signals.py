@@ -5,7 +5,7 @@ from itertools import combinations, islice
 import numpy as np
 
 from whyood.graphs.base import BlockEmbedder
-from whyood.graphs.blocks import Blocks, from_spectrum, histograms, laplacian
+from whyood.graphs.blocks import Blocks, compute_histograms, compute_laplacian, from_spectrum
 
 _ISOLATED = Blocks(np.zeros((1, 1, 1)), n_nodes=1)
 
@@ -22,12 +22,13 @@ class LDP(BlockEmbedder):
 
     @property
     def width(self) -> int:
+        """The length of an embedding."""
         return 5 * self.bins
 
     def _embed(self, blocks: Blocks) -> np.ndarray:
-        return self._counts(blocks) + blocks.isolated * self._counts(_ISOLATED)
+        return self._count_degrees(blocks) + blocks.isolated * self._count_degrees(_ISOLATED)
 
-    def _counts(self, blocks: Blocks) -> np.ndarray:
+    def _count_degrees(self, blocks: Blocks) -> np.ndarray:
         near = blocks.looped > 0
         own = np.log(blocks.degrees)
         theirs = np.broadcast_to(own[:, None, :], near.shape)
@@ -38,7 +39,7 @@ class LDP(BlockEmbedder):
             theirs.std(axis=2, where=near),
             theirs.mean(axis=2, where=near),
         ]
-        return np.hstack([histograms(values, self.bins, 0, 10) for values in profile])
+        return np.hstack([compute_histograms(values, self.bins, 0, 10) for values in profile])
 
 
 class _Characteristic(BlockEmbedder):
@@ -49,11 +50,11 @@ class _Characteristic(BlockEmbedder):
 
     def _pool(self, blocks: Blocks, shares: np.ndarray, isolated_share: np.ndarray) -> np.ndarray:
         """Mean over all nodes, for block shares (graphs, m, k) and an isolated node's (m,)."""
-        total = shares @ self._waves(blocks)
-        total += blocks.isolated * isolated_share[:, None] * self._waves(_ISOLATED)[0]
+        total = shares @ self._compute_waves(blocks)
+        total += blocks.isolated * isolated_share[:, None] * self._compute_waves(_ISOLATED)[0]
         return total.reshape(len(total), -1) / blocks.n_nodes
 
-    def _waves(self, blocks: Blocks) -> np.ndarray:
+    def _compute_waves(self, blocks: Blocks) -> np.ndarray:
         signals = np.stack([np.log(blocks.degrees + 1), blocks.clustering], axis=2)
         distinct, index = np.unique(signals, return_inverse=True)
         angles = distinct[:, None] * np.linspace(0.01, self.theta_max, self.points)
@@ -76,6 +77,7 @@ class FeatherGraph(_Characteristic):
 
     @property
     def width(self) -> int:
+        """The length of an embedding."""
         return 4 * self.points * self.order
 
     def _embed(self, blocks: Blocks) -> np.ndarray:
@@ -102,10 +104,11 @@ class WaveletCharacteristic(_Characteristic):
 
     @property
     def width(self) -> int:
+        """The length of an embedding."""
         return 8 * self.points * self.order
 
     def _embed(self, blocks: Blocks) -> np.ndarray:
-        values, vectors = np.linalg.eigh(laplacian(blocks.weights))
+        values, vectors = np.linalg.eigh(compute_laplacian(blocks.weights))
         wavelets = from_spectrum(np.exp(-self.tau * values), vectors)
         gaps = [np.abs(wavelets - wavelets[:, [i]]).sum(axis=2) for i in range(blocks.k)]
         contrast = np.exp(np.stack(gaps, axis=1))
@@ -129,13 +132,14 @@ class GeoScattering(BlockEmbedder):
 
     @property
     def width(self) -> int:
+        """The length of an embedding."""
         return 111
 
     def _embed(self, blocks: Blocks) -> np.ndarray:
-        return self._moments(blocks) + blocks.isolated * self._moments(_ISOLATED)
+        return self._compute_moments(blocks) + blocks.isolated * self._compute_moments(_ISOLATED)
 
-    def _moments(self, blocks: Blocks) -> np.ndarray:
-        signals = np.stack([np.log(blocks.degrees + 1), _eccentricity(blocks), blocks.clustering], axis=2)
+    def _compute_moments(self, blocks: Blocks) -> np.ndarray:
+        signals = np.stack([np.log(blocks.degrees + 1), _compute_eccentricity(blocks), blocks.clustering], axis=2)
         powers = [(blocks.walk(self.matrix_powers)[0] + np.eye(blocks.k)) / 2]
         for _ in range(5):
             last = powers[-1]
@@ -143,11 +147,11 @@ class GeoScattering(BlockEmbedder):
         wavelets = [powers[j] - powers[j + 1] for j in range(5)]
         first = [np.abs(wavelet @ signals) for wavelet in wavelets]
         second = [np.abs(wavelets[b] @ first[a]) for a, b in combinations(range(4), 2)]
-        parts = [_power_sums([signals], 4), _power_sums(first, 3), _power_sums(second, 3)]
+        parts = [_sum_powers([signals], 4), _sum_powers(first, 3), _sum_powers(second, 3)]
         return np.round(np.hstack(parts), 13)  # an exact zero must not vary by rounding
 
 
-def _power_sums(scales: list[np.ndarray], exponents: int) -> np.ndarray:
+def _sum_powers(scales: list[np.ndarray], exponents: int) -> np.ndarray:
     """Sums over nodes of (graphs, k, signals) arrays, ordered by signal, scale and exponent."""
     power = values = np.stack(scales, axis=3)
     sums = []
@@ -157,7 +161,7 @@ def _power_sums(scales: list[np.ndarray], exponents: int) -> np.ndarray:
     return np.stack(sums, axis=3).reshape(len(values), -1)
 
 
-def _eccentricity(blocks: Blocks) -> np.ndarray:
+def _compute_eccentricity(blocks: Blocks) -> np.ndarray:
     steps, reached = np.zeros_like(blocks.degrees), np.ones_like(blocks.degrees)
     for within in blocks.reach():
         grew = within.sum(axis=2) > reached

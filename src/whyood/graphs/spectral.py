@@ -5,7 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from whyood.graphs.base import BlockEmbedder
-from whyood.graphs.blocks import Blocks, histograms, laplacian, normalised_laplacian, pseudo_inverse
+from whyood.graphs.blocks import (
+    Blocks,
+    compute_histograms,
+    compute_laplacian,
+    compute_normalised_laplacian,
+    compute_pseudo_inverse,
+)
 from whyood.graphs.graph import ConceptGraph
 
 
@@ -15,6 +21,12 @@ class NetLSD(BlockEmbedder):
     Tsitsulin et al., 2018: the mean of exp(-t * eigenvalue), for t from 0.01 to 100. As in
     karateclub, a graph of up to 400 nodes loses its two smallest eigenvalues. Larger graphs use
     the exact spectrum, where karateclub interpolates all but its ends.
+
+    Args:
+        steps: The number of time scales.
+
+    Example:
+        >>> rows = NetLSD().fit_transform(graphs)
     """
 
     def __init__(self, steps: int = 250) -> None:
@@ -22,12 +34,13 @@ class NetLSD(BlockEmbedder):
 
     @property
     def width(self) -> int:
+        """The length of an embedding."""
         return self.steps
 
     def _embed(self, blocks: Blocks) -> np.ndarray:
         dropped = min(2, blocks.n_nodes - 1) if blocks.n_nodes <= 400 else 0
         spare_zeros = blocks.isolated - dropped
-        values = np.linalg.eigvalsh(normalised_laplacian(blocks.weights))
+        values = np.linalg.eigvalsh(compute_normalised_laplacian(blocks.weights))
         values = values[:, max(-spare_zeros, 0) :]
         heat = np.exp(values[:, :, None] * -np.logspace(-2, 2, self.steps)).sum(axis=1)
         return (heat + max(spare_zeros, 0)) / (blocks.n_nodes - dropped)
@@ -45,11 +58,12 @@ class SF(BlockEmbedder):
 
     @property
     def width(self) -> int:
+        """The length of an embedding."""
         return self.dimensions
 
     def _embed(self, blocks: Blocks) -> np.ndarray:
         end = min(blocks.n_nodes, self.dimensions)
-        values = np.linalg.eigvalsh(normalised_laplacian(blocks.looped))[:, -end:]
+        values = np.linalg.eigvalsh(compute_normalised_laplacian(blocks.looped))[:, -end:]
         out = np.zeros((len(values), self.dimensions))
         out[:, end - values.shape[1] : end] = np.where(values > 1e-12, values, 0)
         return out
@@ -69,14 +83,15 @@ class FGSD(BlockEmbedder):
 
     @property
     def width(self) -> int:
+        """The length of an embedding."""
         return self.bins
 
     def _embed(self, blocks: Blocks) -> np.ndarray:
-        inverse = pseudo_inverse(normalised_laplacian(blocks.looped))
+        inverse = compute_pseudo_inverse(compute_normalised_laplacian(blocks.looped))
         own = np.diagonal(inverse, axis1=1, axis2=2)
         distances = own[:, :, None] + own[:, None, :] - 2 * inverse
-        counts = histograms(np.maximum(distances, 0), self.bins, 0, self.limit)
-        counts += 2 * blocks.isolated * histograms(own, self.bins, 0, self.limit)
+        counts = compute_histograms(np.maximum(distances, 0), self.bins, 0, self.limit)
+        counts += 2 * blocks.isolated * compute_histograms(own, self.bins, 0, self.limit)
         counts[:, 0] += blocks.isolated**2
         return counts
 
@@ -102,6 +117,7 @@ class IGE(BlockEmbedder):
 
     @property
     def width(self) -> int:
+        """The length of an embedding."""
         return len(self._ORDERS) * (self.max_degree_ + 1) + 2 * sum(self._SIZES)
 
     def _embed(self, blocks: Blocks) -> np.ndarray:
@@ -113,11 +129,11 @@ class IGE(BlockEmbedder):
             visits.append(visits[-1] @ walk)
         parts = [(visits[order] @ one_hot)[:, 0] for order in self._ORDERS]
 
-        matrix = laplacian(blocks.weights)
+        matrix = compute_laplacian(blocks.weights)
         values = np.linalg.eigvalsh(matrix)
         values = np.where(values > 1e-10 * values[:, -1:], values, 0)
         for size in self._SIZES:
             parts.append(np.pad(values[:, :size], ((0, 0), (max(size - blocks.k, 0), 0))))
-        inverse = pseudo_inverse(matrix)
-        parts += [histograms(inverse, size, -1, 1) for size in self._SIZES]
+        inverse = compute_pseudo_inverse(matrix)
+        parts += [compute_histograms(inverse, size, -1, 1) for size in self._SIZES]
         return np.concatenate(parts, axis=1)

@@ -11,14 +11,14 @@ _CHUNK = 2048
 
 
 class Terms(NamedTuple):
-    """Graph `rows[i]` has the amount `values[i]` of the feature `keys[i]`."""
+    """Sparse features: graph `rows[i]` has the amount `values[i]` of the feature `keys[i]`."""
 
     rows: np.ndarray
     keys: np.ndarray
     values: np.ndarray
 
-    def merged(self, reduce: np.ufunc = np.add) -> "Terms":
-        """One term for each graph and feature."""
+    def merge(self, reduce: np.ufunc = np.add) -> "Terms":
+        """Add up the terms of the same graph and feature."""
         order = np.lexsort((self.keys, self.rows))
         rows, keys = self.rows[order], self.keys[order]
         first = np.ones(len(rows), dtype=bool)
@@ -27,7 +27,8 @@ class Terms(NamedTuple):
         return Terms(rows[starts], keys[starts], reduce.reduceat(self.values[order], starts))
 
     @staticmethod
-    def joined(parts: Sequence["Terms"]) -> "Terms":
+    def join(parts: Sequence["Terms"]) -> "Terms":
+        """Join terms end to end."""
         return Terms(*(np.concatenate(field) for field in zip(*parts, strict=True)))
 
     def dense(self, n_rows: int, columns: np.ndarray) -> np.ndarray:
@@ -43,24 +44,25 @@ class Terms(NamedTuple):
         return np.sqrt(squares.reshape(n_rows, width))
 
 
-Extractor = Callable[[Sequence[ConceptGraph]], Terms]
+ExtractTerms = Callable[[Sequence[ConceptGraph]], Terms]
 
 
-def chunks(graphs: Sequence[ConceptGraph]) -> Iterator[tuple[slice, Sequence[ConceptGraph]]]:
+def split_chunks(graphs: Sequence[ConceptGraph]) -> Iterator[tuple[slice, Sequence[ConceptGraph]]]:
+    """Yield the graphs a chunk at a time, each with its slice."""
     for start in range(0, len(graphs), _CHUNK):
         rows = slice(start, start + _CHUNK)
         yield rows, graphs[rows]
 
 
-def totals(graphs: Sequence[ConceptGraph], extract: Extractor) -> tuple[np.ndarray, np.ndarray]:
+def sum_terms(graphs: Sequence[ConceptGraph], extract: ExtractTerms) -> tuple[np.ndarray, np.ndarray]:
     """Every feature of the graphs, sorted, and its total amount."""
     parts = []
-    for _, chunk in chunks(graphs):
+    for _, chunk in split_chunks(graphs):
         terms = extract(chunk)
-        parts.append(terms._replace(rows=np.zeros_like(terms.rows)).merged())
-    return Terms.joined(parts).merged()[1:]
+        parts.append(terms._replace(rows=np.zeros_like(terms.rows)).merge())
+    return Terms.join(parts).merge()[1:]
 
 
-def largest(amounts: np.ndarray, limit: int) -> np.ndarray:
+def find_largest(amounts: np.ndarray, limit: int) -> np.ndarray:
     """The positions of the `limit` largest amounts, ascending."""
     return np.sort(np.argsort(-amounts, kind="stable")[:limit])

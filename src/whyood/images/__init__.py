@@ -1,18 +1,7 @@
-"""From whatever holds a user's images to batches of decoded ones."""
+"""From whatever holds a user's images to decoded ones."""
 
-from whyood.images.decoding.decode import Picture, decode, thumbnail
-from whyood.images.prefetch import ImageBatch, stream
+from whyood.images.decoding.decode import Picture, decode, make_thumbnail
 from whyood.images.sample import Sample, Source
 from whyood.images.sources import Images, open_source
 
-__all__ = [
-    "ImageBatch",
-    "Images",
-    "Picture",
-    "Sample",
-    "Source",
-    "decode",
-    "open_source",
-    "stream",
-    "thumbnail",
-]
+__all__ = ["Images", "Picture", "Sample", "Source", "decode", "make_thumbnail", "open_source"]

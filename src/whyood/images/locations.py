@@ -1,4 +1,4 @@
-"""Where a file is: on this machine, as a Path, or behind a URL that fsspec opens, as a `Remote`."""
+"""Where a file is: on this machine, as a Path, or behind a URL that fsspec opens, as a `RemotePath`."""
 
 import glob
 import os
@@ -23,8 +23,8 @@ _SECRET = re.compile(
 _RANGE = re.compile(r"\{(\d{1,12})\.\.(\d{1,12})\}")
 
 
-class Remote:
-    """`path` on an fsspec file system. It is shown as `prefix` and `path`, without any password or token."""
+class RemotePath:
+    """A `path` on an fsspec file system. It is shown as `prefix` and `path`, without any password or token."""
 
     def __init__(self, system: Any, path: str, prefix: str = "") -> None:
         self.system, self.path, self.prefix = system, path, prefix
@@ -32,22 +32,26 @@ class Remote:
     def __repr__(self) -> str:
         return _SECRET.sub("", self.prefix + self.path if self.prefix else self.system.unstrip_protocol(self.path))
 
-    def at(self, path: str) -> "Remote":
-        return Remote(self.system, path, self.prefix)
+    def with_path(self, path: str) -> "RemotePath":
+        """Return another path on the same file system."""
+        return RemotePath(self.system, path, self.prefix)
 
-    def __truediv__(self, name: str) -> "Remote":
-        return self.at(posixpath.join(self.path, name))
+    def __truediv__(self, name: str) -> "RemotePath":
+        return self.with_path(posixpath.join(self.path, name))
 
     @property
-    def parent(self) -> "Remote":
-        return self.at(posixpath.dirname(self._plain))
+    def parent(self) -> "RemotePath":
+        """The folder that holds it."""
+        return self.with_path(posixpath.dirname(self._plain))
 
     @property
     def name(self) -> str:
+        """Its last part."""
         return posixpath.basename(self._plain)
 
     @property
     def suffix(self) -> str:
+        """The suffix of its name."""
         return PurePosixPath(self.name).suffix
 
     @property
@@ -55,98 +59,105 @@ class Remote:
         return self.path.partition("?")[0] if "://" in self.path else self.path
 
     def open(self, mode: str) -> BinaryIO:
+        """Open the file."""
         return self.system.open(self.path, mode)
 
     def exists(self) -> bool:
-        with reaching(self):
+        """Tell whether there is such a file or folder."""
+        with read_errors(self):
             return self.system.exists(self.path)
 
     def is_dir(self) -> bool:
-        with reaching(self):
+        """Tell whether it is a folder."""
+        with read_errors(self):
             return self.system.isdir(self.path)
 
-    def files(self) -> list[str]:
+    def list_files(self) -> list[str]:
         """The paths of the files below this folder, relative to it."""
         start = self.path.rstrip("/") + "/" if self.path else ""
-        with reaching(self):
+        with read_errors(self):
             return [path.removeprefix(start) for path in self.system.find(self.path) if path.startswith(start)]
 
 
-Place: TypeAlias = Path | Remote
+Location: TypeAlias = Path | RemotePath
 
 
-def locate(name: str | os.PathLike[str]) -> Place:
+def locate(name: str | os.PathLike[str]) -> Location:
+    """Turn a file's name or URL into its location."""
     if not is_url(name):
         return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on a file whose name starts with ~)
     import fsspec
     from fsspec.implementations.local import LocalFileSystem
 
-    with reaching(name):
+    with read_errors(name):
         system, path = fsspec.url_to_fs(name)
-    return Path(path) if isinstance(system, LocalFileSystem) else Remote(system, path)
+    return Path(path) if isinstance(system, LocalFileSystem) else RemotePath(system, path)
 
 
 def is_url(name: object) -> bool:
+    """Tell whether a name is a URL."""
     return isinstance(name, str) and bool(_URL.match(name))
 
 
-def expand(name: str | os.PathLike[str]) -> list[Place]:
-    """The places that a name with `*` or a range such as `{000..012}` stands for, unless a file has that name."""
-    place, text = locate(name), os.fspath(name)
-    if not ("*" in text or _RANGE.search(text)) or (isinstance(place, Path) and os.path.lexists(place)):
-        return [place]
+def expand_pattern(name: str | os.PathLike[str]) -> list[Location]:
+    """The locations that a name with `*` or a range such as `{000..012}` stands for, unless a file has that name."""
+    location, text = locate(name), os.fspath(name)
+    if not ("*" in text or _RANGE.search(text)) or (isinstance(location, Path) and os.path.lexists(location)):
+        return [location]
     if found := _RANGE.search(text):
         numbers = range(int(found[1]), int(found[2]) + 1)
         if not 0 < len(numbers) <= MOST_IN_RANGE:
             raise WhyoodError(f"the range {found[0]} must hold from 1 to {MOST_IN_RANGE:,} numbers")
         return [locate(f"{text[: found.start()]}{n:0{len(found[1])}}{text[found.end() :]}") for n in numbers]
-    if isinstance(place, Path):
-        matches: list[Place] = [Path(path) for path in sorted(glob.glob(str(place), recursive=True))]  # noqa: PTH207
+    if isinstance(location, Path):
+        matches: list[Location] = [Path(path) for path in sorted(glob.glob(str(location), recursive=True))]  # noqa: PTH207
     else:
-        with reaching(place):
-            matches = [place.at(path) for path in sorted(place.system.glob(place.path))]
+        with read_errors(location):
+            matches = [location.with_path(path) for path in sorted(location.system.glob(location.path))]
     if not matches:
-        raise WhyoodError(f"nothing matches {place}")
+        raise WhyoodError(f"nothing matches {location}")
     return matches
 
 
-def read_bytes(place: Place) -> bytes:
+def read_bytes(location: Location) -> bytes:
     """A whole file, or an ImageError with the cause."""
     try:
-        if isinstance(place, Path):
-            status = place.stat()
+        if isinstance(location, Path):
+            status = location.stat()
             if not stat.S_ISREG(status.st_mode):
                 raise ImageError("not a regular file")
             check_size(status.st_size)
-            return place.read_bytes()
-        with place.open("rb") as stream:
-            check_size(getattr(stream, "size", None) or place.system.size(place.path) or 0)
+            return location.read_bytes()
+        with location.open("rb") as stream:
+            check_size(getattr(stream, "size", None) or location.system.size(location.path) or 0)
             content = bytearray()
             while chunk := stream.read(1 << 24):  # a server need not state the size
                 content += chunk
                 check_size(len(content))
             return bytes(content)
     except Exception as error:  # each file system has errors of its own
-        raise ImageError(cause(error)) from error
+        raise ImageError(describe_cause(error)) from error
 
 
 def check_size(size: int) -> None:
+    """Raise ImageError for a file past the size limit."""
     if size > MAX_FILE_BYTES:
         raise ImageError(f"{size / 1e6:,.0f} MB is over the limit of {MAX_FILE_BYTES / 1e6:,.0f} MB for one image")
 
 
 @contextmanager
-def reaching(place: object) -> Iterator[None]:
-    """Turn the errors of a file system, or of the library that reads a format, into one line about `place`."""
+def read_errors(location: object) -> Iterator[None]:
+    """Turn the errors of a file system, or of the library that reads a format, into one line about `location`."""
     try:
         yield
     except WhyoodError:
         raise
     except Exception as error:
-        raise WhyoodError(_SECRET.sub("", f"can't read {place}: {cause(error)}")) from error
+        raise WhyoodError(_SECRET.sub("", f"can't read {location}: {describe_cause(error)}")) from error
 
 
-def cause(error: BaseException) -> str:
+def describe_cause(error: BaseException) -> str:
+    """Say why a read failed, without any password or token."""
     if isinstance(error, FileNotFoundError):  # which fsspec also raises for a server that refuses or is down
-        return cause(error.__cause__) if error.__cause__ else "No such file or directory"
+        return describe_cause(error.__cause__) if error.__cause__ else "No such file or directory"
     return _SECRET.sub("", getattr(error, "strerror", None) or first_line(error))

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from whyood.errors import ImageError, WhyoodError
-from whyood.images.locations import cause
+from whyood.images.locations import describe_cause
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,10 @@ class Preprocessed:
 
 @dataclass
 class Sample:
-    """`data` is a file's `Place`, encoded bytes, a PIL image, an array, a `Preprocessed` tensor, or an ImageError."""
+    """One input, not yet decoded.
+
+    `data` is a file's `Location`, encoded bytes, a PIL image, an array, a `Preprocessed` tensor, or an ImageError.
+    """
 
     path: str
     data: Any
@@ -28,12 +31,12 @@ class Sample:
 
     def __post_init__(self) -> None:
         # File names need not be valid UTF-8, but tables and pages must be.
-        self.path = _printable(self.path)
-        self.label = self.label and _printable(self.label)
-        self.group = self.group and _printable(self.group)
+        self.path = _make_printable(self.path)
+        self.label = self.label and _make_printable(self.label)
+        self.group = self.group and _make_printable(self.group)
 
 
-def _printable(text: str) -> str:
+def _make_printable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
@@ -54,10 +57,11 @@ class Source:
 
     @classmethod
     def of(cls, name: str, samples: list[Sample]) -> "Source":
+        """Make a source of samples that are in memory."""
         return cls(name, lambda: samples, len(samples))
 
 
-def until_damaged(samples: Iterator[Sample], file: object) -> Iterator[Sample]:
+def read_until_damaged(samples: Iterator[Sample], file: object) -> Iterator[Sample]:
     """The samples of one container file. Where it breaks off, one error row stands for the rest."""
     count = 0
     try:
@@ -68,4 +72,4 @@ def until_damaged(samples: Iterator[Sample], file: object) -> Iterator[Sample]:
         raise
     except Exception as error:  # from the file system, or the library that reads the format
         lost = f"unreadable after {count:,} of its images" if count else "unreadable"
-        yield Sample(str(file), ImageError(f"{lost}: {cause(error)}"))
+        yield Sample(str(file), ImageError(f"{lost}: {describe_cause(error)}"))

@@ -1,21 +1,25 @@
 """Telling what kind of source a user has given."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 import torch
+from PIL import Image
+from torch.utils.data import Dataset
 
 from whyood.errors import UsageError
 from whyood.images.readers.columns import as_text
 from whyood.images.readers.dispatch import open_paths
 from whyood.images.readers.memory import open_memory
 from whyood.images.sample import Preprocessed, Sample, Source
+from whyood.io.atomic import StrPath
 
-Images: TypeAlias = Any
-"""A folder, file, URL, PIL image, array, Dataset or DataLoader, or a list of them. See docs/images.md."""
+Images: TypeAlias = StrPath | bytes | Image.Image | np.ndarray | torch.Tensor | Dataset[Any] | Iterable[Any] | pa.Table
+"""A folder, file, URL, PIL image, array, Dataset or DataLoader, or a list or table of them."""
 
 Column: TypeAlias = str | Sequence[Any] | np.ndarray | torch.Tensor
 """A word that says where labels or groups are found, or one value for each image."""
@@ -33,13 +37,13 @@ def open_source(
     if isinstance(labels, str) and labels.lower() not in ("auto", "none"):
         raise UsageError(f"labels must be auto or none, not {labels!r}")
     if not (groups is None or isinstance(groups, str)):
-        return _with_values(open_source(images, labels=labels, preprocessed=preprocessed), "group", groups)
+        return _set_column(open_source(images, labels=labels, preprocessed=preprocessed), "group", groups)
     if not (isinstance(labels, str) and labels.lower() == "auto"):
         listed = None if isinstance(labels, str) else labels
-        return _with_values(open_source(images, groups=groups, preprocessed=preprocessed), "label", listed)
+        return _set_column(open_source(images, groups=groups, preprocessed=preprocessed), "label", listed)
     if isinstance(images, Source):
-        source = images
-    elif isinstance(images, str | os.PathLike):
+        return images
+    if isinstance(images, str | os.PathLike):
         source = open_paths([images], groups)
     elif isinstance(images, list | tuple) and images and all(isinstance(i, str | os.PathLike) for i in images):
         source = open_paths(images, groups)
@@ -49,12 +53,12 @@ def open_source(
     def samples() -> Iterator[Sample]:
         for sample in source:
             is_array = isinstance(sample.data, np.ndarray | torch.Tensor)
-            yield replace(sample, data=_settle(sample.data, preprocessed)) if is_array else sample
+            yield replace(sample, data=_interpret_array(sample.data, preprocessed)) if is_array else sample
 
     return replace(source, samples=samples)
 
 
-def _with_values(source: Source, name: str, column: Any) -> Source:
+def _set_column(source: Source, name: str, column: Any) -> Source:
     """Set each sample's label or group from `column`, or clear it with None."""
     values = None if column is None else [as_text(value) for value in getattr(column, "tolist", lambda: column)()]
 
@@ -75,7 +79,7 @@ def _with_values(source: Source, name: str, column: Any) -> Source:
     return replace(source, samples=samples)
 
 
-def _settle(array: np.ndarray | torch.Tensor, preprocessed: bool | None) -> np.ndarray | Preprocessed:
+def _interpret_array(array: np.ndarray | torch.Tensor, preprocessed: bool | None) -> np.ndarray | Preprocessed:
     """Decide what the numbers in an array mean. It is copied: a generator may fill the same one again."""
     if isinstance(array, torch.Tensor):
         array = (array.float() if array.is_floating_point() else array).numpy(force=True)

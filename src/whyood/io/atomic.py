@@ -19,14 +19,14 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once the block has ended well."""
     try:
         is_device = Path(path).is_char_device() or Path(path).is_fifo()  # which a rename would replace
-        with Path(path).open("wb") if is_device else _replacing(Path(os.path.realpath(path))) as stream:
+        with Path(path).open("wb") if is_device else _replace_on_success(Path(os.path.realpath(path))) as stream:
             yield stream
     except OSError as error:
         raise WhyoodError(f"can't write {path}: {error.strerror or error}") from error
 
 
 @contextmanager
-def _replacing(target: Path) -> Iterator[BinaryIO]:
+def _replace_on_success(target: Path) -> Iterator[BinaryIO]:
     if target.exists() and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, "it is read-only")
     target.parent.mkdir(parents=True, exist_ok=True)

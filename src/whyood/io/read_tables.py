@@ -12,7 +12,7 @@ from pathlib import Path
 from whyood.errors import WhyoodError
 from whyood.io.atomic import StrPath
 
-Row = tuple[int, list[str]]
+NumberedRow = tuple[int, list[str]]
 
 MOST_BYTES = 1 << 30
 # Of two that fit equally the earlier wins, because commas also occur inside names and numbers.
@@ -28,7 +28,7 @@ def read_lines(path: StrPath) -> list[tuple[int, str]]:
     return [(number, line) for number, line in enumerate(lines, 1) if line]
 
 
-def read_rows(path: StrPath) -> list[Row]:
+def read_rows(path: StrPath) -> list[NumberedRow]:
     """The line number and stripped cells of each row that isn't blank, less its trailing empty cells.
 
     Cells are separated by commas, semicolons, tabs or bars: whichever gives most rows one width.
@@ -37,9 +37,9 @@ def read_rows(path: StrPath) -> list[Row]:
     if stated := re.match(r'"?sep=(.)"?[ \t,;]*(?=\n)', text, re.IGNORECASE):  # Excel's hint
         separator, text = stated[1], text[stated.end() :]
     else:
-        separator = max(_SEPARATORS, key=lambda mark: _fit(text[: 1 << 18], mark))
+        separator = max(_SEPARATORS, key=lambda mark: _count_regular_rows(text[: 1 << 18], mark))
     rows = []
-    for number, cells in _split(text, separator, path):
+    for number, cells in _split_rows(text, separator, path):
         while cells and not cells[-1]:
             cells.pop()
         if cells:
@@ -47,13 +47,15 @@ def read_rows(path: StrPath) -> list[Row]:
     return rows
 
 
-def below_header(rows: list[Row], names: Collection[str], path: StrPath) -> list[tuple[int, dict[str, str]]] | None:
+def read_records(
+    rows: list[NumberedRow], names: Collection[str], path: StrPath
+) -> list[tuple[int, dict[str, str]]] | None:
     """The rows below the header, each as {heading: cell}; None if no row near the top has one of `names`.
 
     The keys are in the form that `heading` gives. Titles above the header and repeats of it are left out.
     """
-    wanted = {heading(name) for name in names}
-    top = [[heading(cell) for cell in cells] for _, cells in rows[:_ROWS_ABOVE_HEADER]]
+    wanted = {normalise_heading(name) for name in names}
+    top = [[normalise_heading(cell) for cell in cells] for _, cells in rows[:_ROWS_ABOVE_HEADER]]
     header = max(top, key=lambda cells: (len(wanted.intersection(cells)), sum(map(bool, cells))), default=[])
     if wanted.isdisjoint(header):
         return None
@@ -72,7 +74,7 @@ def below_header(rows: list[Row], names: Collection[str], path: StrPath) -> list
     return records
 
 
-def heading(cell: str) -> str:
+def normalise_heading(cell: str) -> str:
     """A column's name whatever its case and spacing: `File Name`, `file_name` and `filename` are one."""
     return re.sub(r"[\s_-]+", "", cell.casefold())
 
@@ -92,7 +94,7 @@ def read_text(path: StrPath, most_bytes: int = MOST_BYTES) -> str:
     return text
 
 
-def _split(text: str, separator: str, path: StrPath) -> Iterator[Row]:
+def _split_rows(text: str, separator: str, path: StrPath) -> Iterator[NumberedRow]:
     # A quotation mark that is left open takes in every later line, this last one too.
     reader = csv.reader(chain(io.StringIO(text), ["\0"]), delimiter=separator, skipinitialspace=True)
     number = 1
@@ -108,10 +110,10 @@ def _split(text: str, separator: str, path: StrPath) -> Iterator[Row]:
         raise WhyoodError(f"{path}, line {number}: {error}; is a quotation mark left open?") from error
 
 
-def _fit(text: str, separator: str) -> int:
+def _count_regular_rows(text: str, separator: str) -> int:
     """How many of the first rows have the commonest width above one."""
     widths: Counter[int] = Counter()
     with suppress(WhyoodError):
-        for _, cells in islice(_split(text, separator, ""), _ROWS_TO_JUDGE_BY):
+        for _, cells in islice(_split_rows(text, separator, ""), _ROWS_TO_JUDGE_BY):
             widths[len(cells)] += len(cells) > 1 and any(cells)
     return max(widths.values(), default=0)

@@ -12,16 +12,24 @@ from typing import Any
 import torch
 
 from whyood.errors import UsageError, WhyoodError
+from whyood.io.atomic import StrPath
 from whyood.models.loading import user_model
-from whyood.models.loading.checkpoint import Weights, load_strictly, read_weights, resize_ends, without_prefix
-from whyood.models.loading.foreign_preprocess import chosen_preprocess
-from whyood.models.loading.hub import fetch, model_files
-from whyood.models.loading.loaded import Loaded
-from whyood.models.loading.pretrained import load_folder
-from whyood.models.network import Network, relative_error
-from whyood.models.options import ModelOptions
+from whyood.models.loading.checkpoint import Weights, load_strictly, read_weights, resize_first_and_last, strip_prefix
+from whyood.models.loading.foreign_preprocess import choose_preprocess
+from whyood.models.loading.hub import fetch_model, read_model_files
+from whyood.models.loading.pretrained import LoadedModel, load_folder
+from whyood.models.network import Network
+from whyood.models.options import Model, ModelOptions, Preprocessing
 from whyood.models.preprocess import Preprocess
-from whyood.models.runtime.devices import PRECISIONS, name_of, pick_device, pick_dtype, weights_digest
+from whyood.models.runtime.devices import (
+    PRECISIONS,
+    format_dtype,
+    hash_weights,
+    pick_device,
+    pick_dtype,
+    relative_error,
+)
+from whyood.specs import suggest_keywords
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +37,7 @@ DEFAULT_MODEL = "facebook/dinov2-small"
 
 
 @dataclass(frozen=True)
-class Origin:
+class ModelOrigin:
     """Where a model came from. A local folder's files, and weights of the user's, travel with the monitor."""
 
     kind: str
@@ -47,28 +55,31 @@ class Origin:
 
 @dataclass(frozen=True)
 class Backbone:
+    """An open image model, with where it came from and the names of its outputs."""
+
     network: Network
-    origin: Origin
+    origin: ModelOrigin
     names: tuple[tuple[str, ...], ...]
     """All the names of each of the head's outputs, where the model knows them."""
     digest: str
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The first name of each output."""
         return tuple(names[0] for names in self.names)
 
     @cached_property
     def cache_key(self) -> str:
-        """Differs wherever the outputs could: weights, preprocessing, layers read, arithmetic."""
+        """A key that differs wherever the outputs could: in weights, preprocessing, layers read or arithmetic."""
         network = self.network
-        outputs = network.fingerprint  # settles the precision
         parts = (self.origin.kind, self.origin.revision, self.digest, network.preprocess, network.dtype)
         key = hashlib.sha256(repr((*parts, network.device.type, network.layers.head, network.layers.map)).encode())
         if self.origin.local:  # the same weights may sit in other code
-            key.update(outputs.half().numpy().tobytes())
+            key.update(network.fingerprint.half().numpy().tobytes())
         return key.hexdigest()
 
     def state(self) -> dict[str, Any]:
+        """Return what a monitor saves to get this model back."""
         network, layers = self.network, self.network.layers
         return {
             "origin": vars(self.origin),
@@ -77,22 +88,58 @@ class Backbone:
             "head_layer": layers.head,
             "map_layer": layers.map and layers.map.name,
             "fingerprint": network.fingerprint,
-            "precision": name_of(network.dtype),
+            "precision": format_dtype(network.dtype),
         }
 
 
-def open_backbone(options: ModelOptions | Any = None, **settings: Any) -> Backbone:
-    """Open `ModelOptions`, or a model with the other options as keywords."""
-    options = options if isinstance(options, ModelOptions) else ModelOptions(options, **settings)
+@suggest_keywords
+def open_backbone(
+    model: Model | None = None,
+    *,
+    weights: StrPath | None = None,
+    preprocess: Preprocessing | None = None,
+    head_layer: str | None = None,
+    map_layer: str | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+) -> Backbone:
+    """Open an image model, downloading it if need be.
+
+    Args:
+        model: The image model: a hub id, a folder, a timm or torchvision architecture, "module:factory" or an
+            `nn.Module`, which is copied. By default, DINOv2-small.
+        weights: A file of your own weights for the model: safetensors, a state dict or a training checkpoint.
+        preprocess: How an image becomes the model's input: "imagenet", settings such as "size=32,mean=0.5,std=0.5", a
+            `Preprocess` or a torchvision `Compose`. By default, the model's own.
+        head_layer: The name of the model's last linear layer. By default it is found.
+        map_layer: The name of the layer that gives the last feature map. By default it is found.
+        device: Where the models run: "auto", "cpu", "cuda", "cuda:1" or "mps".
+        precision: "float32", "bfloat16" or "float16"; or "auto" for the fastest that suits the model and device.
+
+    Returns:
+        The backbone. Its `network` runs the model, and `network.head` is the model's own linear head, or None.
+
+    Raises:
+        WhyoodError: The model or the weights can't be read, or don't fit each other.
+
+    Example:
+        >>> network = open_backbone("timm/resnet18.a1_in1k").network
+        >>> features = network.run(network.preprocess(image)[None]).features
+    """
+    return load_backbone(ModelOptions.from_arguments(locals()))
+
+
+def load_backbone(options: ModelOptions) -> Backbone:
+    """Open the image model that `options` describe."""
     device = pick_device(options.device)
     dtype = pick_dtype(options.precision, device)
     weights = None if options.weights is None else read_weights(options.weights)
-    loaded, origin = _load(DEFAULT_MODEL if options.model is None else options.model, weights)
+    loaded, origin = _load_model(DEFAULT_MODEL if options.model is None else options.model, weights)
     if options.precision == "auto" and origin.weights is not None:
         dtype = torch.float32  # as in production, so that the model's own features and logits can be scored
     network = Network(
         loaded.module,
-        chosen_preprocess(options.preprocess, loaded.preprocess),
+        choose_preprocess(options.preprocess, loaded.preprocess),
         device=device,
         dtype=dtype,
         head_layer=options.head_layer,
@@ -100,24 +147,24 @@ def open_backbone(options: ModelOptions | Any = None, **settings: Any) -> Backbo
         headless=loaded.headless,
     )
     names = loaded.names if network.head is not None and len(network.head) == len(loaded.names) else ()
-    return Backbone(network, origin, names, weights_digest(loaded.module))
+    return Backbone(network, origin, names, hash_weights(loaded.module))
 
 
 def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
     """The model that `state` describes, checked against its saved outputs. `options.model` supplies own code."""
-    origin, device = Origin(**state["origin"]), pick_device(options.device)
+    origin, device = ModelOrigin(**state["origin"]), pick_device(options.device)
     saved = PRECISIONS[state["precision"]]
     dtype = saved if options.precision == "auto" else pick_dtype(options.precision, device)
     weights = origin.weights if options.weights is None else read_weights(options.weights)
     if options.model is not None:
-        loaded, _ = _load(options.model, weights)
+        loaded, _ = _load_model(options.model, weights)
     else:
-        loaded = _reload(origin, weights)
-    digest = weights_digest(loaded.module)
+        loaded = _reload_model(origin, weights)
+    digest = hash_weights(loaded.module)
     if digest != state["digest"]:
         raise WhyoodError(f"these are not the weights of {origin.name} that the monitor was fitted with: fit it again")
     preprocess = Preprocess(**state["preprocess"])
-    if chosen_preprocess(options.preprocess, preprocess) != preprocess:
+    if choose_preprocess(options.preprocess, preprocess) != preprocess:
         raise UsageError(f"the monitor was fitted with --preprocess {preprocess}: leave the option out, or fit again")
     network = Network(
         loaded.module,
@@ -128,7 +175,7 @@ def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
         map_layer=state["map_layer"],
         headless=state["head_layer"] is None,
     )
-    if not network.gives(state["fingerprint"], saved):
+    if not network.matches_fingerprint(state["fingerprint"], saved):
         error = relative_error(network.fingerprint, state["fingerprint"])
         raise WhyoodError(
             f"{origin.name} gives outputs here that are {error:.1%} from those it gave when the monitor was fitted, "
@@ -137,36 +184,36 @@ def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
     if network.dtype != saved:
         log.warning(
             "The monitor was fitted in %s and now runs in %s, which can move its false-alarm rate: %s.",
-            name_of(saved),
-            name_of(network.dtype),
-            f"fit again with --precision {name_of(network.dtype)}" if dtype == saved else "leave --precision out",
+            format_dtype(saved),
+            format_dtype(network.dtype),
+            f"fit again with --precision {format_dtype(network.dtype)}" if dtype == saved else "leave --precision out",
         )
     return Backbone(network, origin, loaded.names, digest)
 
 
-def _load(model: Any, weights: Weights | None) -> tuple[Loaded, Origin]:
+def _load_model(model: Any, weights: Weights | None) -> tuple[LoadedModel, ModelOrigin]:
     model = os.fspath(model) if isinstance(model, os.PathLike) else model
     if user_model.is_code(model):
         loaded = user_model.load_code(model, weights)
-        origin = Origin("code", model if isinstance(model, str) else type(loaded.module).__name__)
+        origin = ModelOrigin("code", model if isinstance(model, str) else type(loaded.module).__name__)
     elif Path(model).is_file():
         raise UsageError(f"{model} is a file: give it as --weights, and name its architecture with --model")
     elif weights is not None and "/" not in model and not Path(model, "config.json").is_file():
-        loaded, origin = user_model.load_architecture(model, weights), Origin("architecture", model)
+        loaded, origin = user_model.load_architecture(model, weights), ModelOrigin("architecture", model)
     else:
-        name = model if "/" in model or Path(model).is_dir() else user_model.pretrained_id(model)
-        folder, revision = fetch(name)
-        loaded = _published(folder, weights, name)
+        name = model if "/" in model or Path(model).is_dir() else user_model.find_pretrained_id(model)
+        folder, revision = fetch_model(name)
+        loaded = _load_published(folder, weights, name)
         if revision:
-            origin = Origin("hub", name, revision)
+            origin = ModelOrigin("hub", name, revision)
         else:
-            origin = Origin("folder", folder.resolve().name, files=model_files(folder))
+            origin = ModelOrigin("folder", folder.resolve().name, files=read_model_files(folder))
         if weights is None:
             return loaded, origin
     return loaded, replace(origin, weights={key: value.cpu() for key, value in loaded.module.state_dict().items()})
 
 
-def _reload(origin: Origin, weights: Weights | None) -> Loaded:
+def _reload_model(origin: ModelOrigin, weights: Weights | None) -> LoadedModel:
     if origin.kind == "code":
         raise WhyoodError(
             f"this monitor runs your own model ({origin.name}), and files never import code: pass it again, "
@@ -175,20 +222,20 @@ def _reload(origin: Origin, weights: Weights | None) -> Loaded:
     if origin.kind == "architecture":
         return user_model.load_architecture(origin.name, weights or {})
     if origin.kind == "hub":
-        return _published(fetch(origin.name, origin.revision)[0], weights, origin.name)
+        return _load_published(fetch_model(origin.name, origin.revision)[0], weights, origin.name)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for name, content in (origin.files or {}).items():
             if name.endswith((".json", ".safetensors")):
                 Path(folder, Path(name).name).write_bytes(content)
-        return _published(fetch(folder)[0], weights, origin.name)
+        return _load_published(fetch_model(folder)[0], weights, origin.name)
 
 
-def _published(folder: Path, weights: Weights | None, name: str) -> Loaded:
+def _load_published(folder: Path, weights: Weights | None, name: str) -> LoadedModel:
     """The model in `folder`. With weights of the user's, its classes are not the published ones."""
     loaded = load_folder(folder, name, retrained=weights is not None)
     if weights is None:
         return loaded
-    weights = without_prefix(weights, loaded.module)
-    resize_ends(loaded.module, weights)
+    weights = strip_prefix(weights, loaded.module)
+    resize_first_and_last(loaded.module, weights)
     load_strictly(loaded.module, weights, name)
     return replace(loaded, names=())

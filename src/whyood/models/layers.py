@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from whyood.errors import WhyoodError, some
+from whyood.errors import WhyoodError, join_first
 from whyood.signals.head import Head
 
 # What happens inside these is pooling, even where it still has a value for each position.
 _POOLING = {"attn_pool", "pooler", "head"}
 
 
-class Site(NamedTuple):
+class LayerCall(NamedTuple):
     """A module's name, and which of its calls in a forward pass: one ReLU often serves many layers."""
 
     name: str
@@ -26,27 +26,27 @@ class Site(NamedTuple):
 
 @dataclass(frozen=True)
 class Layers:
-    """`head` is None for a model that outputs features, and `map` for one with no spatial layer."""
+    """A model's layers of interest. `head` is None if it outputs features, and `map` if it has no spatial layer."""
 
     head: str | None
-    map: Site | None
-    stages: tuple[Site, ...]
-    spatial: dict[str, Site]
+    map: LayerCall | None
+    stages: tuple[LayerCall, ...]
+    spatial: dict[str, LayerCall]
     """The last call of each module whose output is a map."""
 
 
 @dataclass(frozen=True)
-class _Call:
-    site: Site
+class _MapCall:
+    layer_call: LayerCall
     module: nn.Module
     grid: tuple[int, int]
 
     @property
     def depth(self) -> int:
-        return self.site.name.count(".")
+        return self.layer_call.name.count(".")
 
 
-def first_tensor(output: Any) -> Tensor | None:
+def find_main_tensor(output: Any) -> Tensor | None:
     """The main tensor of what a module returned."""
     if isinstance(output, Mapping):
         output = output.get("logits", list(output.values()))
@@ -78,14 +78,14 @@ def as_map(output: Tensor | None, inputs: Tensor) -> Tensor | None:
 
 
 @contextmanager
-def watching(
-    model: nn.Module, names: Iterable[str], see: Callable[[Site, nn.Module, Any, Any], None]
+def watch_layers(
+    model: nn.Module, names: Iterable[str], see: Callable[[LayerCall, nn.Module, Any, Any], None]
 ) -> Iterator[None]:
-    """Call `see(site, module, inputs, output)` after each call of the named modules."""
+    """Call `see(layer_call, module, inputs, output)` after each call of the named modules."""
 
     def hook_for(name: str) -> Callable[[nn.Module, Any, Any], None]:
         calls = iter(range(1 << 30))
-        return lambda module, inputs, output: see(Site(name, next(calls)), module, inputs, output)
+        return lambda module, inputs, output: see(LayerCall(name, next(calls)), module, inputs, output)
 
     handles = [model.get_submodule(name).register_forward_hook(hook_for(name)) for name in set(names)]
     try:
@@ -100,35 +100,37 @@ def find_layers(model: nn.Module, inputs: Tensor, head: str | None, map: str | N
     modules = {name: module for name, module in model.named_modules() if name}
     for name in (head, map):
         if name is not None and name not in modules:
-            raise WhyoodError(f"the model has no layer {name!r}; its last are {some(reversed(modules), 6)}")
-    calls: list[_Call] = []
+            raise WhyoodError(f"the model has no layer {name!r}; its last are {join_first(reversed(modules), 6)}")
+    calls: list[_MapCall] = []
     linears: dict[str, Tensor] = {}
 
-    def see(site: Site, module: nn.Module, arguments: Any, output: Any) -> None:
-        found = as_map(first_tensor(output), inputs)
+    def see(layer_call: LayerCall, module: nn.Module, arguments: Any, output: Any) -> None:
+        found = as_map(find_main_tensor(output), inputs)
         if found is not None:
-            calls.append(_Call(site, module, (found.shape[2], found.shape[3])))
+            calls.append(_MapCall(layer_call, module, (found.shape[2], found.shape[3])))
         elif isinstance(module, nn.Linear | nn.Conv2d) and arguments:
             features = arguments[0].flatten(1)
             if features.shape == (len(inputs), module.weight[0].numel()):
-                linears[site.name] = Head.of(module)(features.cpu())
+                linears[layer_call.name] = Head.of(module)(features.cpu())
 
-    with torch.no_grad(), watching(model, modules, see):
-        output = first_tensor(model(inputs))
+    with torch.no_grad(), watch_layers(model, modules, see):
+        output = find_main_tensor(model(inputs))
     if output is None or len(output) != len(inputs):
         raise WhyoodError("the model must return a tensor with a row for each image")
     head = None if headless else _find_head(linears, output.flatten(1).cpu(), head)
 
-    spatial = {call.site.name: call.site for call in calls}
+    spatial = {call.layer_call.name: call.layer_call for call in calls}
     if map is not None and map not in spatial:
-        raise WhyoodError(f"the layer {map!r} gives no feature map; the last that do are {some(reversed(spatial))}")
-    calls = [call for call in calls if not _POOLING & set(call.site.name.split(".")[:-1])]
-    last = spatial[map] if map else calls[-1].site if calls else None
-    return Layers(head, last, _stages(calls), spatial)
+        raise WhyoodError(
+            f"the layer {map!r} gives no feature map; the last that do are {join_first(reversed(spatial))}"
+        )
+    calls = [call for call in calls if not _POOLING & set(call.layer_call.name.split(".")[:-1])]
+    last = spatial[map] if map else calls[-1].layer_call if calls else None
+    return Layers(head, last, _find_stages(calls), spatial)
 
 
 def _find_head(linears: dict[str, Tensor], output: Tensor, named: str | None) -> str | None:
-    """A model may end in a softmax or its logarithm. One that ends in no linear layer outputs features."""
+    """Find the linear layer that gives the output, before any softmax or its logarithm; or None if there is none."""
     for name in [named] if named else reversed(linears):
         logits = linears.get(name)
         if logits is not None and logits.shape == output.shape:
@@ -138,34 +140,34 @@ def _find_head(linears: dict[str, Tensor], output: Tensor, named: str | None) ->
     if named:
         raise WhyoodError(
             f"the layer {named!r} is not the model's head: W·h + b there doesn't give the model's output"
-            + (f"; its linear layers are {some(reversed(linears))}" if linears else "")
+            + (f"; its linear layers are {join_first(reversed(linears))}" if linears else "")
         )
     return None
 
 
-def _stages(calls: list[_Call]) -> tuple[Site, ...]:
+def _find_stages(calls: list[_MapCall]) -> tuple[LayerCall, ...]:
     """A transformer's blocks, or what a CNN last makes at each resolution."""
     by_grid = defaultdict(list)
     for call in calls:
         by_grid[call.grid].append(call)
     if len(by_grid) == 1:
 
-        def family(call: _Call) -> tuple[str, type]:
-            return call.site.name.rpartition(".")[0], type(call.module)
+        def family(call: _MapCall) -> tuple[str, type]:
+            return call.layer_call.name.rpartition(".")[0], type(call.module)
 
         weights: Counter[tuple[str, type]] = Counter()
         sizes = Counter(family(call) for call in calls)
         for call in calls:
-            weights[family(call)] += _parameters(call) * (sizes[family(call)] > 1)
+            weights[family(call)] += _count_parameters(call) * (sizes[family(call)] > 1)
         blocks, weight = weights.most_common(1)[0]
         if weight:
-            return tuple(call.site for call in calls if family(call) == blocks)
+            return tuple(call.layer_call for call in calls if family(call) == blocks)
     stages = []
     for level in by_grid.values():
-        main = max(level, key=_parameters)
-        stages.append([call for call in level[level.index(main) :] if call.depth <= main.depth][-1].site)
+        main = max(level, key=_count_parameters)
+        stages.append([call for call in level[level.index(main) :] if call.depth <= main.depth][-1].layer_call)
     return tuple(stages)
 
 
-def _parameters(call: _Call) -> int:
+def _count_parameters(call: _MapCall) -> int:
     return sum(parameter.numel() for parameter in call.module.parameters())

@@ -1,32 +1,44 @@
 """Everything that a user can say about the models."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeAlias
+
+from torch import nn
 
 from whyood.io.atomic import StrPath
+from whyood.models.preprocess import Preprocess
+
+Model: TypeAlias = StrPath | nn.Module | Callable[[], nn.Module]
+"""A hub id, a folder, an architecture's name, `module:factory`, a module, or a function that makes one."""
+
+Preprocessing: TypeAlias = Preprocess | str | Callable[..., Any]
+"""A `Preprocess`, its settings as text, or a torchvision `Compose`."""
+
+NameList: TypeAlias = StrPath | Sequence[str]
+"""Names, or a file that lists them."""
 
 
 @dataclass(frozen=True)
 class ModelOptions:
-    """docs/models.md describes each. They are the keywords of `Monitor` and the options of the commands."""
+    """The keywords of `Monitor` that concern the models, which its docstring describes, as one value."""
 
-    model: Any = None
-    """A hub id, a folder, an architecture's name, `module:factory` or an `nn.Module`. None is DINOv2-small."""
+    model: Model | None = None
     weights: StrPath | None = None
-    preprocess: Any = None
-    """A `Preprocess`, its settings as text, or a torchvision `Compose`."""
-    classes: StrPath | Sequence[str] | None = None
-    """Names for the model's outputs, in order."""
+    preprocess: Preprocessing | None = None
+    classes: NameList | None = None
     probe: bool = False
-    """Fit a new head to the labels, even where the model has one."""
     head_layer: str | None = None
     map_layer: str | None = None
     object_model: str | None = None
-    vocabulary: StrPath | Sequence[str] | None = None
+    vocabulary: NameList | None = None
     detections: StrPath | None = None
     device: str = "auto"
     precision: str = "auto"
     cache: bool = True
     ray: str | None = None
-    """The address of a running Ray cluster, or "auto" for the one that this machine belongs to."""
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> "ModelOptions":
+        """Pick the options out of a public function's arguments, as `locals()` gives them."""
+        return cls(**{item.name: arguments[item.name] for item in fields(cls) if item.name in arguments})

@@ -19,10 +19,22 @@ _KEYS = ("size", "resize", "interpolation", "mean", "std", "channels")
 
 @dataclass(frozen=True)
 class Preprocess:
-    """Resize, crop the centre, scale to 0-1 and normalise.
+    """How an image becomes a model's input: resize, crop the centre, scale to 0-1 and normalise.
 
-    `size` is the input's (height, width). `resize` is the shorter side before cropping, or a (height,
-    width); with None the whole frame is squeezed to `size` and nothing is cropped.
+    Args:
+        size: The input's (height, width), or one number for both.
+        resize: The shorter side before cropping, or a (height, width). With None, the whole frame is resized to
+            `size`.
+        interpolation: The name of a Pillow filter, such as "bilinear" or "bicubic".
+        mean: What is subtracted: one number, or one for each channel.
+        std: What the result is divided by, likewise.
+        channels: 3 for colour, or 1 for grey.
+
+    Raises:
+        UsageError: A setting is out of range.
+
+    Example:
+        >>> Preprocess((32, 32), mean=(0.5,), std=(0.25,))
     """
 
     size: tuple[int, int] = (224, 224)
@@ -33,10 +45,10 @@ class Preprocess:
     channels: int = 3
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "size", _pair(self.size))
+        object.__setattr__(self, "size", _as_pair(self.size))
         for name in ("mean", "std"):
             object.__setattr__(self, name, tuple(np.ravel(getattr(self, name)).astype(float).tolist()))
-        before = _pair(self.size if self.resize is None else self.resize)
+        before = _as_pair(self.size if self.resize is None else self.resize)
         if not all(0 < side <= MAX_SIDE for side in (*self.size, *before)):
             raise UsageError(f"preprocess: sizes must be from 1 to {MAX_SIDE}")
         if self.interpolation not in _FILTERS:
@@ -61,30 +73,30 @@ class Preprocess:
         values: dict[str, Any] = {"resize": None} if "size" in settings else {}
         for key, value in settings.items():
             try:
-                values[key] = _value(key, value.lower())
+                values[key] = _parse_value(key, value.lower())
             except ValueError as error:
                 raise UsageError(f"preprocess: can't read {key}={value}") from error
         return replace(base or cls(), **values)
 
     def __str__(self) -> str:
-        """As `parse` reads it."""
-        resize = "none" if self.resize is None else _typed(self.resize)
+        """Write the settings as `parse` reads them."""
+        resize = "none" if self.resize is None else _format_size(self.resize)
         mean, std = ("/".join(f"{value:g}" for value in values) for values in (self.mean, self.std))
         grey = ",channels=1" if self.channels == 1 else ""
-        return (
-            f"size={_typed(self.size)},resize={resize},interpolation={self.interpolation},mean={mean},std={std}{grey}"
-        )
+        size = _format_size(self.size)
+        return f"size={size},resize={resize},interpolation={self.interpolation},mean={mean},std={std}{grey}"
 
     @property
     def side(self) -> int:
         """The longest side that an image is resized to."""
-        return max(_pair(self.resize or self.size))
+        return max(_as_pair(self.resize or self.size))
 
     def __call__(self, image: Image.Image) -> Tensor:
         """The uint8 pixels (channels, height, width) of an RGB image."""
-        return self.cropped(self.resized(image))
+        return self.crop_image(self.resize_image(image))
 
-    def resized(self, image: Image.Image) -> Image.Image:
+    def resize_image(self, image: Image.Image) -> Image.Image:
+        """Resize an image, before any crop."""
         if self.channels == 1:
             image = image.convert("L")
         if isinstance(self.resize, int):
@@ -97,7 +109,8 @@ class Preprocess:
             height, width = self.resize or self.size
         return image.resize((width, height), _FILTERS[self.interpolation])
 
-    def cropped(self, resized: Image.Image) -> Tensor:
+    def crop_image(self, resized: Image.Image) -> Tensor:
+        """Crop the centre of a resized image, and return its uint8 pixels."""
         height, width = self.size
         if resized.size != (width, height):
             left, top = round((resized.width - width) / 2), round((resized.height - height) / 2)
@@ -107,11 +120,11 @@ class Preprocess:
     def normalise(self, pixels: Tensor) -> Tensor:
         """Pixels (uint8, or floats with 1 as white) to the float32 input, on their device."""
         scaled = pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()
-        return (scaled - _per_channel(self.mean, scaled)) / _per_channel(self.std, scaled)
+        return (scaled - _as_channel_tensor(self.mean, scaled)) / _as_channel_tensor(self.std, scaled)
 
     def denormalise(self, inputs: Tensor) -> Tensor:
         """A model input back to float pixels."""
-        return inputs * _per_channel(self.std, inputs) + _per_channel(self.mean, inputs)
+        return inputs * _as_channel_tensor(self.std, inputs) + _as_channel_tensor(self.mean, inputs)
 
 
 def to_pixels(image: Image.Image) -> Tensor:
@@ -126,19 +139,19 @@ def to_image(pixels: Tensor) -> Image.Image:
     return Image.fromarray(pixels.expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy())
 
 
-def _pair(size: int | Sequence[int]) -> tuple[int, int]:
+def _as_pair(size: int | Sequence[int]) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (int(size[0]), int(size[-1]))
 
 
-def _typed(size: int | tuple[int, int]) -> str:
+def _format_size(size: int | tuple[int, int]) -> str:
     return str(size) if isinstance(size, int) else f"{size[0]}x{size[1]}"
 
 
-def _per_channel(values: tuple[float, ...], like: Tensor) -> Tensor:
+def _as_channel_tensor(values: tuple[float, ...], like: Tensor) -> Tensor:
     return like.new_tensor(values).view(-1, 1, 1)
 
 
-def _value(key: str, text: str) -> Any:
+def _parse_value(key: str, text: str) -> Any:
     if key in ("mean", "std"):
         return tuple(float(part) for part in text.replace("/", " ").split())
     if key == "interpolation":

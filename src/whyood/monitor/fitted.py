@@ -1,38 +1,30 @@
-"""From signals to verdicts and explanations: a fitted panel, with its fusion and calibration."""
+"""From signals to verdicts and explanations: a fitted ensemble, with its fusion and calibration."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from whyood import progress
 from whyood.detectors.numerics.fusion import Fusion
-from whyood.detectors.numerics.logits import predicted
-from whyood.ensemble.ensemble import Panel
+from whyood.detectors.numerics.logits import predict_classes
+from whyood.ensemble.ensemble import Ensemble
+from whyood.extraction.input_table import tabulate_inputs
+from whyood.extraction.plan import ExtractionPlan
+from whyood.extraction.record import Batch, Record
 from whyood.monitor.gallery import Gallery
+from whyood.results.builder import ResultsBuilder
 from whyood.results.calibration import Calibration
-from whyood.results.explanation import Explanation, Finding
-from whyood.signals.duplicates import one_a_group
+from whyood.results.explanation import Description, Explanation, Finding
+from whyood.results.verdicts import Verdicts, add_known_note
 from whyood.signals.signals import Signals
-from whyood.signals.store import Store
-
-
-@dataclass(frozen=True)
-class Verdicts:
-    """For N images. `columns` (N, detectors) are the detectors' own scores, and `leaders` index them."""
-
-    scores: np.ndarray
-    p_values: np.ndarray
-    columns: np.ndarray
-    leaders: np.ndarray
-    classes: list[str | None]
-    reasons: list[str | None]
-    known: np.ndarray
-    """Which images are also in the normal set."""
 
 
 @dataclass(frozen=True, eq=False)
-class Judge:
-    panel: Panel
+class FittedMonitor:
+    """All that a monitor has learned. It judges signals, and leaves computing them to a pipeline."""
+
+    ensemble: Ensemble
     fusion: Fusion | None
     """None for a single detector, whose score stands as it is."""
     calibration: Calibration
@@ -42,40 +34,50 @@ class Judge:
     held_out: np.ndarray
     """Sorted digests of the calibration images."""
 
-    def calibrated_on(self, store: Store) -> "Judge":
-        columns = score_columns(self.panel, store.subset(one_a_group(store).tolist()))
-        calibration = Calibration.of(combined(columns, self.fusion))
-        return replace(self, calibration=calibration, held_out=np.unique(store.gather("digests").numpy()))
+    def score(self, batches: Iterable[Batch], builder: ResultsBuilder, *, keep_unusual: bool) -> dict[int, Record]:
+        """Add the verdicts on each batch to `builder`. If asked, return the records of the most unusual rows."""
+        kept: dict[int, Record] = {}
+        start = 0
+        for batch in batches:
+            verdicts = self.judge(batch.signals, builder.highest_rate) if len(batch.signals) else None
+            builder.add(tabulate_inputs(batch.records), batch.signals, verdicts)
+            if keep_unusual:
+                rows = builder.highlights.unusual_rows
+                kept = {row: kept[row] if row < start else batch.records[row - start].copy() for row in rows}
+            start += len(batch.records)
+        return kept
 
-    def verdicts(self, signals: Signals, rate: float, columns: np.ndarray | None = None) -> Verdicts:
-        """Reasons are given for p-values up to `rate`. `columns` are the detectors' scores, if already known."""
-        signals = self.panel.complete(signals)
-        columns = score_columns(self.panel, signals) if columns is None else columns
-        scores = combined(columns, self.fusion)
+    def judge(self, signals: Signals, rate: float, columns: np.ndarray | None = None) -> Verdicts:
+        """Judge some images, with a reason for each p-value up to `rate`.
+
+        `columns` are the detectors' scores, if these are already known.
+        """
+        signals, count = self.ensemble.add_logits(signals), len(signals)
+        if columns is None:
+            columns = self.ensemble.score_columns(signals)
+        scores = combine_scores(columns, self.fusion)
         p_values = np.where(np.isfinite(scores), self.calibration.p_values(scores), np.nan)
-        leaders = self.fusion.leaders(columns) if self.fusion else np.zeros(len(scores), int)
-        reasons: list[str | None] = [None] * len(scores)
-        for column, detector in enumerate(self.panel.detectors.values()):
+        leaders = self.fusion.find_leaders(columns) if self.fusion else np.zeros(count, int)
+        reasons, classes, known = np.full(count, None), np.full(count, None), np.zeros(count, bool)
+        for column, detector in enumerate(self.ensemble.detectors.scoring.values()):
             if rows := np.flatnonzero((p_values <= rate) & (leaders == column)).tolist():
-                for row, reason in zip(rows, detector.reasons(signals[rows]), strict=True):
-                    reasons[row] = reason
-        classes: list[str | None] = [None] * len(scores)
+                reasons[rows] = detector.reasons(signals[rows])
         if signals.logits is not None:
-            classes = [self.panel.classes[number] for number in predicted(signals.logits).tolist()]
-        known = np.zeros(len(scores), bool)
+            classes[:] = [self.ensemble.space.classes[number] for number in predict_classes(signals.logits).tolist()]
         if signals.digests is not None:
-            known = among(signals.digests.numpy(), self.fitted) | among(signals.digests.numpy(), self.held_out)
+            digests = signals.digests.numpy()
+            known = find_among(digests, self.fitted) | find_among(digests, self.held_out)
         return Verdicts(scores, p_values, columns, leaders, classes, reasons, known)
 
     def explain(self, signals: Signals, picture: bytes | None, rate: float) -> Explanation:
-        """For one image, whose signals were read as for fitting."""
-        signals = self.panel.complete(signals)
-        verdict = self.verdicts(signals, rate)
-        flagged, names = bool(verdict.p_values[0] <= rate), list(self.panel.detectors)
+        """Explain one image, whose signals were read as for fitting."""
+        signals, detectors = self.ensemble.add_logits(signals), self.ensemble.detectors
+        verdict = self.judge(signals, rate)
+        flagged, names = bool(verdict.p_values[0] <= rate), list(detectors.scoring)
         leader = names[verdict.leaders[0]] if flagged else None
         findings = [
             Finding(name, evidence, name == leader)
-            for name, detector in (self.panel.detectors | self.panel.context).items()
+            for name, detector in detectors.members.items()
             if (evidence := detector.explain(signals)) is not None
         ]
         return Explanation(
@@ -84,45 +86,42 @@ class Judge:
             p_value=float(verdict.p_values[0]),
             is_ood=flagged,
             predicted_class=verdict.classes[0],
-            reason=with_note(verdict.reasons[0], bool(verdict.known[0])),
+            reason=add_known_note(verdict.reasons[0], bool(verdict.known[0])),
             scores=dict(zip(names, verdict.columns[0].tolist(), strict=True)),
             picture=picture,
-            neighbours=self.gallery.nearest(signals.features),
+            neighbours=self.gallery.find_nearest(signals.features),
             findings=tuple(sorted(findings, key=lambda finding: not finding.raised_alarm)),
         )
 
-    def state(self) -> dict[str, Any]:
-        return {
-            "panel": self.panel.state(),
-            "fusion": self.fusion and self.fusion.state(),
-            "calibration": self.calibration.scores,
-            "gallery": self.gallery.state(),
-            "fitted": self.fitted,
-            "held_out": self.held_out,
-        }
+    def explain_records(self, records: list[Record], plan: ExtractionPlan, rate: float) -> list[Explanation | None]:
+        """Explain each record, computing only what it lacks of the plan. One that gets an error has no explanation."""
+        plan = replace(plan, thumbnails=True, pictures=True)
+        for record in records:
+            plan.read(record)
+        plan.complete(records)
+        explanations = []
+        with progress.task("Explaining", len(records)) as advance:
+            for record in records:
+                signals = plan.stack([record]).signals
+                explanations.append(None if record.error else self.explain(signals, record.picture, rate))
+                advance(1)
+        return explanations
 
-    @classmethod
-    def restore(cls, state: dict[str, Any], panel: Panel) -> "Judge":
-        fusion = state["fusion"] and Fusion(**state["fusion"])
-        calibration, gallery = Calibration.restore(state["calibration"]), Gallery(**state["gallery"])
-        if not all(isinstance(name, str) for name in panel.classes):
-            raise ValueError("its classes are not names")
-        return cls(panel, fusion, calibration, gallery, state["fitted"], state["held_out"])
+    def describe(self, facts: dict[str, str]) -> Description:
+        """Gather typical normal images, and each detector's account of what it has learned."""
+        findings = [
+            Finding(name, evidence)
+            for name, detector in self.ensemble.detectors.members.items()
+            if (evidence := detector.describe()) is not None
+        ]
+        return Description(facts, self.gallery.list_typical(), tuple(findings))
 
 
-def score_columns(panel: Panel, data: Store | Signals) -> np.ndarray:
-    return np.column_stack(list(panel.score(data).values()))
-
-
-def combined(columns: np.ndarray, fusion: Fusion | None) -> np.ndarray:
+def combine_scores(columns: np.ndarray, fusion: Fusion | None) -> np.ndarray:
+    """Make one score for each image from the detectors' own (images, detectors)."""
     return fusion.combine(columns) if fusion else columns[:, 0]
 
 
-def among(digests: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+def find_among(digests: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Tell which of `digests` are in the sorted array `ordered`."""
     return np.searchsorted(ordered, digests, "left") < np.searchsorted(ordered, digests, "right")
-
-
-def with_note(reason: str | None, known: bool) -> str | None:
-    if not known:
-        return reason
-    return f"{reason} (also in the normal set)" if reason else "also in the normal set"

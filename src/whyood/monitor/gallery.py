@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from whyood.detectors.numerics.neighbours import sample
-from whyood.extraction.image_set import Reading
+from whyood.detectors.numerics.neighbours import sample_rows
+from whyood.extraction.image_set import ImageSet
 from whyood.results.explanation import Example
 from whyood.signals.signals import Need
 
@@ -20,7 +20,7 @@ _CLASSES_SHOWN = 40
 
 @dataclass(frozen=True, eq=False)
 class Gallery:
-    """`features` are of unit length, in float16; None where there is no backbone."""
+    """Some normal images. Their `features` are of unit length, in float16; None where there is no backbone."""
 
     paths: list[str]
     labels: list[str | None]
@@ -29,8 +29,9 @@ class Gallery:
     groups: Tensor
 
     @classmethod
-    def of(cls, normal: Reading, seed: int, *, pictures: bool) -> "Gallery":
-        kept = normal.using(sample(normal.store, MOST_IMAGES, seed))
+    def of(cls, normal: ImageSet, seed: int, *, pictures: bool) -> "Gallery":
+        """Keep a sample of the images that a monitor was fitted on."""
+        kept = normal.with_store(sample_rows(normal.store, MOST_IMAGES, seed))
         signals = kept.store.only(Need.FEATURES).take(slice(None))
         labels = signals.labels
         return cls(
@@ -41,25 +42,26 @@ class Gallery:
             signals.require("groups"),
         )
 
-    def nearest(self, features: Tensor | None) -> tuple[Example, ...]:
+    def find_nearest(self, features: Tensor | None) -> tuple[Example, ...]:
         """The nearest to one image's features (1, D), with one frame for each burst."""
         if features is None or self.features is None:
             return ()
         distances = (1 - self._points @ normalize(features)[0]).clamp(min=0)
-        rows = self._one_a_group(distances.argsort(stable=True), _NEIGHBOURS)
-        return tuple(self._example(row, round(float(distances[row]), 4)) for row in rows)
+        rows = self._pick_one_per_group(distances.argsort(stable=True), _NEIGHBOURS)
+        return tuple(self._make_example(row, round(float(distances[row]), 4)) for row in rows)
 
-    def typical(self) -> tuple[Example, ...]:
+    def list_typical(self) -> tuple[Example, ...]:
         """For each of the first classes, the images nearest to its mean."""
         examples = []
         for label in sorted(set(self.labels), key=str)[:_CLASSES_SHOWN]:
             rows = torch.tensor([row for row, own in enumerate(self.labels) if own == label])
             if self.features is not None:
                 rows = rows[(self._points[rows] @ self._points[rows].mean(0)).argsort(descending=True, stable=True)]
-            examples += [self._example(row) for row in self._one_a_group(rows, _TYPICAL)]
+            examples += [self._make_example(row) for row in self._pick_one_per_group(rows, _TYPICAL)]
         return tuple(examples)
 
     def state(self) -> dict[str, object]:
+        """Return the keywords that make this gallery again."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @cached_property
@@ -67,7 +69,7 @@ class Gallery:
         assert self.features is not None
         return self.features.float()
 
-    def _one_a_group(self, rows: Tensor, most: int) -> list[int]:
+    def _pick_one_per_group(self, rows: Tensor, most: int) -> list[int]:
         firsts: dict[int, int] = {}
         for row, group in zip(rows.tolist(), self.groups[rows].tolist(), strict=True):
             firsts.setdefault(group, row)
@@ -75,5 +77,5 @@ class Gallery:
                 break
         return list(firsts.values())
 
-    def _example(self, row: int, distance: float | None = None) -> Example:
+    def _make_example(self, row: int, distance: float | None = None) -> Example:
         return Example(self.paths[row], self.labels[row], self.thumbnails[row] if self.thumbnails else None, distance)

@@ -1,267 +1,513 @@
-"""The front door: fit on normal images, then score and explain new ones."""
+"""`Monitor`: fit on normal images, then score and explain new ones."""
 
 import logging
-from collections.abc import Callable, Iterable
-from typing import Any, Self
+from collections.abc import Iterable
+from itertools import islice
+from typing import Self, overload
 
-import pyarrow as pa
-
-from whyood.archive import read_archive, write_archive
-from whyood.ensemble.ensemble import Panel, Specs
-from whyood.errors import NotFittedError, UsageError, some
-from whyood.extraction.extractor import Extracted
-from whyood.extraction.image_set import Reading
+from whyood.detectors.arrays import Array
+from whyood.ensemble.class_space import may_have_seen
+from whyood.ensemble.detector_set import Detectors, DetectorSet, needs_finder, parse_detectors
+from whyood.ensemble.pipeline import Pipeline, open_pipeline
+from whyood.errors import ImageError, NotFittedError, UsageError, WhyoodError, join_first
+from whyood.extraction.image_set import ImageSet
+from whyood.extraction.record import Batch, Record
 from whyood.images import Images, Source, open_source
 from whyood.images.sources import Column
 from whyood.io.atomic import StrPath
-from whyood.models.options import ModelOptions
-from whyood.monitor import facts, fitting
-from whyood.monitor.fitted import Judge
-from whyood.monitor.from_arrays import as_batch
-from whyood.monitor.scoring import blaming_file, explained, judged
-from whyood.monitor.screening import least_to_screen, screen
-from whyood.results.builder import Collector
-from whyood.results.calibration import check_rate, least_needed
-from whyood.results.explanation import Description, Finding
-from whyood.results.results import Results, Run
+from whyood.io.write_tables import Write
+from whyood.models.opening import Models, SavedModels
+from whyood.models.options import Model, ModelOptions, NameList, Preprocessing
+from whyood.monitor import fitting
+from whyood.monitor.facts import describe_calibration, describe_fit
+from whyood.monitor.fitted import FittedMonitor
+from whyood.monitor.from_arrays import make_batch
+from whyood.monitor.saving import MonitorFile
+from whyood.monitor.screening import Screening, count_needed_to_screen
+from whyood.results.builder import ResultsBuilder
+from whyood.results.calibration import check_rate, count_needed
+from whyood.results.explanation import Description, Explanation
+from whyood.results.results import MOST_EXPLAINED, Results, add_explanations, choose_rows_to_explain
+from whyood.results.run_info import RunInfo
+from whyood.specs import suggest_keywords
 
 log = logging.getLogger(__name__)
 
-CONTEXT = ("code:samples=0", "vcn")  # on a transformer, masks from the feature map are tighter than SmoothGrad's
-_FIXED_BY_FIT = ("classes", "probe", "head_layer", "map_layer", "object_model", "vocabulary")
-
-Write = Callable[[pa.Table], None]
+_CONTEXT = ("code:samples=0", "vcn")  # on a transformer, masks from the feature map are tighter than SmoothGrad's
 
 
 class Monitor:
-    """Flags the images that are unlike the normal ones, wrongly so for `false_alarm` of normal images.
+    """Learns what normal images are like, flags the images that are not, and shows why.
 
-    `model` and the other keywords are those of `ModelOptions`. `detectors` are names such as "knn:k=10", or
-    `Detector` objects; several are combined. `context` adds views to explanations without changing any verdict:
-    True for CODE's patterns and the concepts, or a list of detectors. With `thumbnails` false, the monitor
-    keeps no picture of a normal image.
+    Args:
+        model: The image model: a hub id, a folder, a timm or torchvision architecture, "module:factory" or an
+            `nn.Module`, which is copied. By default, DINOv2-small.
+        detectors: The method or methods that score an image: each a name with any settings, such as "knn:k=10",
+            "all", "module:Class" or a `Detector`. Several are combined into one score. By default, "auto".
+        false_alarm: The share of normal images that may be flagged.
+        seed: Seeds every split and random choice.
+        context: Further views for explanations, which change no verdict: True for CODE's patterns and the
+            objects, or the detectors that give them.
+        thumbnails: Whether to keep small pictures of normal images, to show beside flagged ones.
+        weights: A file of your own weights for the model: safetensors, a state dict or a training checkpoint.
+        preprocess: How an image becomes the model's input: "imagenet", settings such as "size=32,mean=0.5,std=0.5", a
+            `Preprocess` or a torchvision `Compose`. By default, the model's own.
+        classes: The names of the model's outputs, in order, or a file of them.
+        probe: Whether to fit a new head to the labels, even where the model has one.
+        head_layer: The name of the model's last linear layer. By default it is found.
+        map_layer: The name of the layer that gives the last feature map. By default it is found.
+        object_model: The hub id or folder of the object detector that vcn uses. By default, OWL-ViT.
+        vocabulary: The concepts for vcn to look for: "coco", a list of words, or a file of them.
+        detections: A COCO-format file of objects already found, in place of an object detector.
+        device: Where the models run: "auto", "cpu", "cuda", "cuda:1" or "mps".
+        precision: "float32", "bfloat16" or "float16"; or "auto" for the fastest that suits the model and device.
+        cache: Whether to keep the models' outputs on disk, and reuse them.
+        ray: The HOST:PORT of a Ray cluster to run the models on, or "auto" for that of this machine.
+
+    Attributes:
+        facts_: What it was fitted on and with, in words.
+        failed_: The path and error of each input that the last `fit` or `recalibrate` couldn't read.
+
+    Raises:
+        UsageError: A keyword is unknown, or `false_alarm` is not between 0 and 1.
+
+    Example:
+        >>> monitor = Monitor(false_alarm=0.05).fit("photos/normal")
+        >>> results = monitor.score("photos/new")
+        >>> monitor.explain(results.flagged[0]).reason
+        >>> monitor.save("rooms.whyood")
     """
 
+    @suggest_keywords
     def __init__(
         self,
-        model: Any = None,
-        detectors: Specs = None,
+        model: Model | None = None,
+        detectors: Detectors | None = None,
         *,
         false_alarm: float = 0.05,
         seed: int = 0,
-        context: bool | Specs = False,
+        context: bool | Detectors = False,
         thumbnails: bool = True,
-        **options: Any,
+        weights: StrPath | None = None,
+        preprocess: Preprocessing | None = None,
+        classes: NameList | None = None,
+        probe: bool = False,
+        head_layer: str | None = None,
+        map_layer: str | None = None,
+        object_model: str | None = None,
+        vocabulary: NameList | None = None,
+        detections: StrPath | None = None,
+        device: str = "auto",
+        precision: str = "auto",
+        cache: bool = True,
+        ray: str | None = None,
     ) -> None:
-        self.options = _model_options(model=model, **options)
+        self.options = ModelOptions.from_arguments(locals())
         self.detectors, self.false_alarm, self.seed = detectors, check_rate(false_alarm), seed
         self.context, self.thumbnails = context, thumbnails
         self.failed_: list[tuple[str, str]] = []
-        """The inputs that the last `fit` or `recalibrate` couldn't read, and why."""
         self.facts_: dict[str, str] = {}
-        """What it was fitted on and with, in words."""
-        self._judge: Judge | None = None
+        self._fitted: FittedMonitor | None = None
+        self._models: Models | SavedModels = Models(self.options)
+        self._decode_side = 0
 
+    @suggest_keywords
     def fit(
         self,
         images: Images,
         *,
         labels: Column | None = "auto",
         groups: Column | None = None,
-        calibration: Images = None,
+        calibration: Images | None = None,
         unseen: bool = False,
-        ood: Images = None,
+        ood: Images | None = None,
         preprocessed: bool | None = None,
     ) -> Self:
-        """Learn from normal images, and set the threshold on some that are held out, or on `calibration`.
+        """Learn from normal images, and set the threshold on some that are held out.
 
-        A classifier is too sure of its own training images. With one, give `calibration` images that it never
-        saw, or say with `unseen` that it saw none of `images`. `ood` examples are for the detectors that use them.
+        A classifier is too sure of its own training images. With one, give `calibration` or `unseen`.
+
+        Args:
+            images: The normal images: a folder, a file that holds or lists images, a URL, PIL images, arrays, a
+                Dataset, a DataLoader or a table. A rate of 5% needs at least 29, and a few hundred are better.
+            labels: The images' classes: "auto" for subfolders or a column, "none", or one value for each image.
+            groups: Which images belong together, as a video's frames do: "folder", a column's name, or one value for
+                each image. Near-duplicates are grouped anyway.
+            calibration: Normal images that the model never saw, to set the threshold on. None are then held out.
+            unseen: Your word that the model was not trained on `images`.
+            ood: Examples of unusual images, for the detectors that learn from some.
+            preprocessed: What float arrays hold: model inputs if True, values from 0 to 1 if False. With None they
+                are refused.
+
+        Returns:
+            This monitor, fitted.
+
+        Raises:
+            UsageError: The model may have been trained on `images`, an option is wrong, or the monitor was loaded.
+            UnsuitedError: A detector can't work with this model or these images.
+            WhyoodError: There are too few images for the rate, or the model or the images can't be read.
+
+        Example:
+            >>> Monitor(classifier, preprocess="imagenet").fit("train", calibration="val")
         """
-        panel, rate = self._panel(), self.false_alarm
+        detectors, rate = self._parse_detectors(), self.false_alarm
         source = open_source(images, labels=labels, groups=groups, preprocessed=preprocessed)
         held = None
         if calibration is not None:
-            shared = groups if isinstance(groups, str) else None
-            held = open_source(calibration, groups=shared, preprocessed=preprocessed)
-            _require_total(held, least_needed(rate), rate)
-        _require_total(source, fitting.LEAST_TO_FIT + (0 if held else least_needed(rate)), rate)
-        examples = _examples(panel, ood, preprocessed)
-        trusted = unseen or held is not None
-        if not trusted and panel.backbone and panel.backbone.origin.local:
-            raise _may_have_seen(source)
-        normal = fitting.grouped(panel.read(source, fitting=True, thumbnails=self.thumbnails))
-        if not trusted and panel.may_have_seen(normal.labels):
-            raise _may_have_seen(source)
-        fresh = panel.read(held) if held else None
-        unusual = panel.read(examples, fitting=True) if examples else None
-        judge = fitting.fit_judge(panel, normal, fresh, unusual, rate)
-        self.failed_ = _failures(normal, fresh, unusual)
-        self._judge, self.facts_ = judge, facts.of_fit(judge, normal, unusual) | facts.of_calibration(judge, rate)
+            held = open_source(
+                calibration, groups=groups if isinstance(groups, str) else None, preprocessed=preprocessed
+            )
+            _require_total(held, count_needed(rate), rate)
+        _require_total(source, fitting.LEAST_TO_FIT + (0 if held else count_needed(rate)), rate)
+        examples = _open_examples(detectors, ood, preprocessed)
+
+        pipeline = open_pipeline(detectors, self.options)
+        models, trusted = pipeline.models, unseen or held is not None
+        if not trusted and models.backbone and models.backbone.origin.local:  # known before any image is read
+            raise _make_seen_error(source)
+        normal = fitting.group_images(pipeline.read_for_fitting(source, thumbnails=self.thumbnails), pipeline.detectors)
+        if not trusted and may_have_seen(normal.labels, models, needed=pipeline.detectors.needs_classes):
+            raise _make_seen_error(source)
+        fresh = pipeline.read_for_scoring(held) if held else None
+        unusual = pipeline.read_for_fitting(examples) if examples else None
+        fitted = fitting.fit_monitor(
+            pipeline, normal, fresh, unusual, rate=rate, seed=self.seed, thumbnails=self.thumbnails
+        )
+
+        self._fitted, self._models, self._decode_side = fitted, models, pipeline.plan.decode_side
+        self.failed_ = _report_failures(normal, fresh, unusual)
+        self.facts_ = describe_fit(fitted.ensemble, models, normal, unusual) | describe_calibration(fitted, rate)
         return self
 
+    @suggest_keywords
     def recalibrate(
         self,
-        images: Images = None,
+        images: Images | None = None,
         *,
         false_alarm: float | None = None,
         groups: Column | None = None,
         preprocessed: bool | None = None,
     ) -> Self:
-        """Set the threshold again: on fresh normal `images`, for a new rate, or both. Nothing is refitted."""
-        judge, rate = self._fitted(), check_rate(self.false_alarm if false_alarm is None else false_alarm)
+        """Set the threshold again: on fresh normal images, for a new rate, or both. Nothing is refitted.
+
+        Args:
+            images: Fresh normal images. Any that the monitor was fitted on are left out.
+            false_alarm: The new share of normal images that may be flagged.
+            groups: Which images belong together, as a video's frames do: "folder", a column's name, or one value for
+                each image. Near-duplicates are grouped anyway.
+            preprocessed: What float arrays hold: model inputs if True, values from 0 to 1 if False. With None they
+                are refused.
+
+        Returns:
+            This monitor, with the new threshold.
+
+        Raises:
+            NotFittedError: The monitor has not been fitted.
+            WhyoodError: There are too few images for the rate. The monitor is left as it was.
+        """
+        fitted = self._require_fitted()
+        rate, fresh = check_rate(self.false_alarm if false_alarm is None else false_alarm), None
         if images is None:
-            groups_held = len(judge.calibration)
-            fitting.require_images("the monitor's calibration set", groups_held, groups_held, least_needed(rate), rate)
-            self.failed_ = []
+            held = len(fitted.calibration)
+            fitting.require_images("the monitor's calibration set", held, held, count_needed(rate), rate)
         else:
             source = open_source(images, groups=groups, preprocessed=preprocessed)
-            _require_total(source, least_needed(rate), rate)
-            reading = judge.panel.read(source)
-            judge = fitting.recalibrated(judge, reading, rate)
-            self.failed_ = _failures(reading)
-        self._judge, self.false_alarm, self.facts_ = judge, rate, self.facts_ | facts.of_calibration(judge, rate)
+            _require_total(source, count_needed(rate), rate)
+            fresh = self._open_pipeline(explaining=False).read_for_scoring(source)
+            fitted = fitting.recalibrate_monitor(fitted, fresh, rate)
+        self._fitted, self.false_alarm, self.failed_ = fitted, rate, _report_failures(fresh)
+        self.facts_ = self.facts_ | describe_calibration(fitted, rate)
         return self
 
+    @suggest_keywords
     def score(
         self,
-        images: Images = None,
+        images: Images | None = None,
         *,
-        features: Any = None,
-        logits: Any = None,
+        features: Array | None = None,
+        logits: Array | None = None,
         groups: Column | None = None,
         false_discovery: float | None = None,
         preprocessed: bool | None = None,
         write: Write | None = None,
+        explain: int = MOST_EXPLAINED,
     ) -> Results:
-        """Judge `images`, or the `features` and `logits` that the monitor's model has already given for some.
+        """Give each image a score, a p-value, a verdict and a reason.
 
-        With `false_discovery`, that share of the flagged images are normal on average, in place of
-        `false_alarm` of the normal ones being flagged. `write` is handed the table's rows as they come.
+        Args:
+            images: The images to judge, in any form that `fit` takes, or one image.
+            features: In place of `images`, the input of the model's last linear layer: (images, features).
+            logits: In place of `images`, that layer's output: (images, classes).
+            groups: Which images belong together, as a video's frames do: "folder", a column's name, or one value for
+                each image. Near-duplicates are grouped anyway.
+            false_discovery: The share of the flagged images that may be normal, on average. It takes the place of
+                `false_alarm`, and makes each verdict depend on the rest of the batch.
+            preprocessed: What float arrays hold: model inputs if True, values from 0 to 1 if False. With None they
+                are refused.
+            write: A function that is handed the table's rows, as an Arrow table, as soon as they are final.
+            explain: How many of the most unusual flagged images to explain, for `Results.report`. With 0 the rows
+                keep their reasons, and no picture is kept.
+
+        Returns:
+            A row for each input, in order. One that can't be read has an error, and no verdict.
+
+        Raises:
+            NotFittedError: The monitor has not been fitted.
+            UsageError: Both or neither of images and outputs are given, or a detector reads more than the outputs.
+            WhyoodError: The source can't be opened, or the outputs are not those of the monitor's model.
+
+        Example:
+            >>> results = monitor.score("photos/new")
+            >>> trusted = predictions[~guard.score(features=features, logits=logits).rejected]
         """
-        judge = self._fitted()
+        fitted = self._require_fitted()
         if (images is None) == (features is None and logits is None):
             raise UsageError("give score either images, or features= and logits=")
-        batches: Iterable[Extracted]
+        if false_discovery is not None:
+            false_discovery = check_rate(false_discovery, "the false discovery rate")
+        _check_count(explain)
+        batches: Iterable[Batch]
         if images is None:
-            source, batches = Source.of("the model's outputs", []), [as_batch(judge.panel, features, logits)]
+            source, batches = Source.of("the model's outputs", []), [make_batch(fitted.ensemble, features, logits)]
         else:
             source = open_source(images, groups=groups, preprocessed=preprocessed)
-            batches = judge.panel.extract(source)
-        rate = false_discovery if false_discovery is None else check_rate(false_discovery, "the false discovery rate")
-        run = Run(source.name, judge.calibration, self.false_alarm, rate, self.facts_, len(source.skipped))
-        return judged(judge, batches, Collector(run, list(judge.panel.detectors), write))
+            batches = self._open_pipeline(explaining=False).extract_for_scoring(source)
+        run = RunInfo(
+            source.name, fitted.calibration, self.false_alarm, false_discovery, self.facts_, len(source.skipped)
+        )
+        builder = ResultsBuilder(run, fitted.ensemble.detectors.scoring, write, explain)
+        records = fitted.score(batches, builder, keep_unusual=explain > 0 and images is not None)
+        results = builder.finish()
+        return self._explain_flagged(results, records, explain, builder.highest_rate) if records else results
 
+    @suggest_keywords
     def check(
         self,
         images: Images,
         *,
         labels: Column | None = "auto",
         groups: Column | None = None,
-        ood: Images = None,
+        ood: Images | None = None,
         preprocessed: bool | None = None,
+        explain: int = MOST_EXPLAINED,
     ) -> Results:
-        """Rank the images of one uncleaned set, and flag the oddest `false_alarm` of them. It needs no `fit`."""
-        panel, rate = self._panel(), self.false_alarm
-        source = open_source(images, labels=labels, groups=groups, preprocessed=preprocessed)
-        _require_total(source, least_to_screen(rate), rate)
-        examples = _examples(panel, ood, preprocessed)
-        reading = panel.read(source, fitting=True, thumbnails=True)
-        return screen(panel, reading, panel.read(examples, fitting=True) if examples else None, rate)
+        """Rank the images of one uncleaned set, and flag the oddest `false_alarm` of them. It needs no `fit`.
 
-    def explain(self, image: Images = None, *, preprocessed: bool | None = None) -> Any:
-        """The `Explanation` of one image's verdict; or with no image, the `Description` of what was learned."""
-        judge = self._fitted()
+        Args:
+            images: The set, in any form that `fit` takes.
+            labels: The images' classes: "auto" for subfolders or a column, "none", or one value for each image.
+            groups: Which images belong together, as a video's frames do: "folder", a column's name, or one value for
+                each image. Near-duplicates are grouped anyway.
+            ood: Examples of unusual images, for the detectors that learn from some.
+            preprocessed: What float arrays hold: model inputs if True, values from 0 to 1 if False. With None they
+                are refused.
+            explain: How many of the most unusual flagged images to explain, for `Results.report`. With 0 the rows
+                keep their reasons, and no picture is kept.
+
+        Returns:
+            A row for each input, in order. A p-value is the image's rank within the set.
+
+        Raises:
+            UsageError: An option is wrong, or the monitor was loaded.
+            UnsuitedError: A detector can't work with this model or these images.
+            WhyoodError: There are too few images for the rate, or the model or the images can't be read.
+
+        Example:
+            >>> Monitor().check("scraped").report("report.html")
+        """
+        detectors, rate = self._parse_detectors(), self.false_alarm
+        _check_count(explain)
+        source = open_source(images, labels=labels, groups=groups, preprocessed=preprocessed)
+        _require_total(source, count_needed_to_screen(rate), rate)
+        examples = _open_examples(detectors, ood, preprocessed)
+        pipeline = open_pipeline(detectors, self.options)
+        unusual = pipeline.read_for_fitting(examples) if examples else None
+        return Screening(pipeline, rate, self.seed, self.thumbnails).run(source, unusual, explain)
+
+    @overload
+    def explain(self, image: None = None, *, preprocessed: bool | None = None) -> Description: ...
+    @overload
+    def explain(self, image: Images, *, preprocessed: bool | None = None) -> Explanation: ...
+    @suggest_keywords
+    def explain(self, image: Images | None = None, *, preprocessed: bool | None = None) -> Explanation | Description:
+        """Show why one image gets its verdict; or with no image, what the monitor has learned.
+
+        Args:
+            image: One image: a file, a URL, a PIL image or an array.
+            preprocessed: What float arrays hold: model inputs if True, values from 0 to 1 if False. With None they
+                are refused.
+
+        Returns:
+            The image's `Explanation`, or the monitor's `Description`. Either draws itself in a notebook.
+
+        Raises:
+            NotFittedError: The monitor has not been fitted.
+            UsageError: `image` holds more than one image, or none.
+            ImageError: The image can't be read.
+
+        Example:
+            >>> why = monitor.explain("photos/new/17.jpg")
+            >>> why.reason, why.neighbours
+            >>> why.save("why.html")
+        """
+        fitted = self._require_fitted()
         if image is None:
-            members = (judge.panel.detectors | judge.panel.context).items()
-            with blaming_file(judge.panel.restored):
-                findings = [Finding(name, found) for name, d in members if (found := d.describe()) is not None]
-                return Description(self.facts_, judge.gallery.typical(), tuple(findings))
+            return fitted.describe(self.facts_)
         source = open_source(image, preprocessed=preprocessed)
-        samples = [sample for sample, _ in zip(source, range(2), strict=False)]
-        if len(samples) != 1:
-            raise UsageError(f"explain takes one image, and {source.name} has {'more' if samples else 'none'}")
-        return explained(judge, samples[0], self.false_alarm)
+        records = [Record(sample) for sample in islice(source, 2)]
+        if len(records) != 1:
+            raise UsageError(f"explain takes one image, and {source.name} has {'more' if records else 'none'}")
+        (explanation,) = fitted.explain_records(records, self._open_pipeline(explaining=True).plan, self.false_alarm)
+        if explanation is None:
+            raise ImageError(f"{records[0].sample.path}: {records[0].error}")
+        return explanation
 
     def save(self, path: StrPath) -> None:
-        """Write one portable file, which holds no code and works without the normal images."""
-        state = {"judge": self._fitted().state(), "false_alarm": self.false_alarm, "facts": self.facts_}
-        write_archive(path, "monitor", state)
+        """Write the monitor to one portable file, which holds no code and works without the normal images.
+
+        Args:
+            path: The file to write, by custom with the suffix .whyood.
+
+        Raises:
+            NotFittedError: The monitor has not been fitted.
+            WhyoodError: The file can't be written. An earlier one is left as it was.
+        """
+        fitted = self._require_fitted()
+        MonitorFile(fitted, self._models.state(), self._decode_side, self.false_alarm, self.facts_).write(path)
 
     @classmethod
-    def load(cls, path: StrPath, model: Any = None, detectors: Specs = None, **options: Any) -> Self:
-        """Read what `save` wrote. A `model` or `detectors` that are your own code must be given again."""
-        state = read_archive(path, "monitor")
-        settings = _model_options(model=model, **options)
-        if fixed := [name for name in _FIXED_BY_FIT if options.get(name)]:
-            log.warning("The monitor keeps the %s that it was fitted with.", some(fixed).replace("_", " "))
-        with blaming_file(True, path):
-            panel = Panel.restore(state["judge"]["panel"], settings, detectors)
-            monitor = cls(false_alarm=state["false_alarm"], seed=panel.seed, thumbnails=panel.keep_images)
-            monitor.options, monitor.facts_ = settings, dict(state["facts"])
-            monitor.detectors, monitor.context = list(panel.detectors.values()), list(panel.context.values())
-            monitor._judge = Judge.restore(state["judge"], panel)
-            panel.verify()
+    @suggest_keywords
+    def load(
+        cls,
+        path: StrPath,
+        model: Model | None = None,
+        detectors: Detectors | None = None,
+        *,
+        weights: StrPath | None = None,
+        preprocess: Preprocessing | None = None,
+        detections: StrPath | None = None,
+        device: str = "auto",
+        precision: str = "auto",
+        cache: bool = True,
+        ray: str | None = None,
+    ) -> Self:
+        """Read a monitor that `save` wrote. Loading never imports code that the file names.
+
+        Args:
+            path: The monitor's file.
+            model: Your own model again, if the monitor was fitted with code of yours. The saved weights are loaded
+                into a copy of it. It isn't needed to score features and logits.
+            detectors: Your own detectors again, if the monitor has any.
+            weights: A file of the weights that the monitor was fitted with, in place of the saved ones.
+            preprocess: The preprocessing that you expect. It must be that which the monitor was fitted with.
+            detections: The objects in the new images, if the monitor was fitted on such a file.
+            device: Where the models run: "auto", "cpu", "cuda", "cuda:1" or "mps".
+            precision: "float32", "bfloat16" or "float16"; or "auto" for that which the monitor was fitted in.
+            cache: Whether to keep the models' outputs on disk, and reuse them.
+            ray: The HOST:PORT of a Ray cluster to run the models on, or "auto" for that of this machine.
+
+        Returns:
+            A monitor that can score, explain and be recalibrated, but not be fitted again.
+
+        Raises:
+            WhyoodError: The file is missing or damaged, or the model is not the one that it was fitted with.
+
+        Example:
+            >>> Monitor.load("rooms.whyood").score("photos/new")
+        """
+        options, file = ModelOptions.from_arguments(locals()), MonitorFile.read(path, detectors)
+        ensemble, saved = file.fitted.ensemble, SavedModels(file.models, options)
+        monitor = cls(false_alarm=file.false_alarm, seed=ensemble.seed, thumbnails=ensemble.keep_images)
+        monitor.options, monitor.facts_ = options, file.facts
+        monitor.detectors = list(ensemble.detectors.scoring.values())
+        monitor.context = list(ensemble.detectors.context.values())
+        monitor._fitted, monitor._models, monitor._decode_side = file.fitted, saved, file.decode_side
+        if not saved.lacks_user_code:  # opening the backbone checks it
+            ensemble.attach_network(saved.open(with_finder=False).network)
         return monitor
 
     @property
     def threshold_(self) -> float:
         """The score above which an image is flagged."""
-        return self._fitted().calibration.threshold(self.false_alarm)
+        return self._require_fitted().calibration.threshold(self.false_alarm)
 
     @property
     def classes_(self) -> tuple[str, ...]:
-        return self._fitted().panel.classes
+        """The names of the classes, in the order of the head's outputs."""
+        return self._require_fitted().ensemble.space.classes
 
     @property
     def columns_(self) -> list[str]:
         """The detectors' names, as they follow `score_` in the table."""
-        return list(self._fitted().panel.detectors)
+        return list(self._require_fitted().ensemble.detectors.scoring)
 
     def __repr__(self) -> str:
-        return "\n".join(["Monitor", *(f"  {k}: {v}" for k, v in self.facts_.items())]) if self._judge else "Monitor()"
+        if self._fitted is None:
+            return "Monitor()"
+        return "\n".join(["Monitor", *(f"  {name}: {fact}" for name, fact in self.facts_.items())])
 
-    def _panel(self) -> Panel:
-        context = (CONTEXT if self.context else ()) if isinstance(self.context, bool) else self.context
-        if self._judge and self._judge.panel.restored:
-            raise UsageError("a loaded monitor can be recalibrated but not fitted again: make a new Monitor")
-        return Panel(self.detectors, self.options, self.seed, context=context, keep_images=self.thumbnails)
-
-    def _fitted(self) -> Judge:
-        if self._judge is None:
+    def _require_fitted(self) -> FittedMonitor:
+        if self._fitted is None:
             raise NotFittedError("the monitor is not fitted yet: call fit first")
-        return self._judge
+        return self._fitted
+
+    def _parse_detectors(self) -> DetectorSet:
+        if isinstance(self._models, SavedModels):
+            raise UsageError("a loaded monitor can be recalibrated but not fitted again: make a new Monitor")
+        if isinstance(self.context, bool):
+            return parse_detectors(self.detectors, _CONTEXT if self.context else None, self.options)
+        return parse_detectors(self.detectors, self.context, self.options)
+
+    def _open_pipeline(self, *, explaining: bool) -> Pipeline:
+        """Return the fitted detectors' pipeline. A loaded monitor opens a finder for context only for `explaining`."""
+        detectors, models = self._require_fitted().ensemble.detectors, self._models
+        if isinstance(models, SavedModels):
+            used = detectors.members if explaining else detectors.scoring
+            models = models.open(with_finder=needs_finder(used.values()))
+        return Pipeline.of(models, detectors, self._decode_side)
+
+    def _explain_flagged(self, results: Results, records: dict[int, Record], most: int, rate: float) -> Results:
+        """Explain the most unusual images. The verdicts stand even where that fails, as when a model can't be had."""
+        rows = [row for row in choose_rows_to_explain(results, most) if row in records]
+        explanations: list[Explanation | None] = [None] * len(rows)
+        try:
+            if rows:
+                plan = self._open_pipeline(explaining=True).plan
+                explanations = self._require_fitted().explain_records([records[row] for row in rows], plan, rate)
+        except WhyoodError as error:
+            log.warning("The flagged images have reasons, but no further evidence: %s", error)
+        return add_explanations(results, dict(zip(rows, explanations, strict=True)))
 
 
-def _model_options(**options: Any) -> ModelOptions:
-    if unknown := options.keys() - ModelOptions.__dataclass_fields__.keys():
-        raise UsageError(f"a monitor has no option {some(sorted(unknown))}")
-    return ModelOptions(**options)
+def _check_count(explain: int) -> None:
+    if isinstance(explain, bool) or not isinstance(explain, int) or explain < 0:
+        raise UsageError(f"explain is the number of flagged images to explain, from 0 up, not {explain!r}")
 
 
 def _require_total(source: Source, needed: int, rate: float) -> None:
-    """Refuse before any model is loaded."""
+    """Refuse a source that is known to be too small, before any model is loaded."""
     if source.total is not None:
         fitting.require_images(source.name, source.total, source.total, needed, rate)
 
 
-def _may_have_seen(source: Source) -> UsageError:
+def _make_seen_error(source: Source) -> UsageError:
     return UsageError(
         f"the model may have been trained on {source.name}, which would set the threshold too low: give "
         "--calibration images that it never saw, or --unseen if it saw none of these"
     )
 
 
-def _examples(panel: Panel, ood: Images, preprocessed: bool | None) -> Source | None:
+def _open_examples(detectors: DetectorSet, ood: Images | None, preprocessed: bool | None) -> Source | None:
     if ood is None:
         return None
-    if not any(detector.accepts_ood for detector in panel.detectors.values()):
-        raise UsageError(f"{some(panel.detectors)} can't learn from --ood examples; vcn can")
+    if not any(detector.accepts_ood for detector in detectors.scoring.values()):
+        raise UsageError(f"{join_first(detectors.scoring)} can't learn from --ood examples; vcn can")
     return open_source(ood, preprocessed=preprocessed)
 
 
-def _failures(*readings: Reading | None) -> list[tuple[str, str]]:
-    failures = [failure for reading in readings if reading for failure in reading.failures]
+def _report_failures(*sets: ImageSet | None) -> list[tuple[str, str]]:
+    """Warn of the inputs that couldn't be read, and return the path and error of each."""
+    failures = [failure for images in sets if images for failure in images.failures]
     if failures:
-        log.warning("Left out, as unreadable: %s.", some(f"{path} ({error})" for path, error in failures))
+        log.warning("Left out, as unreadable: %s.", join_first(f"{path} ({error})" for path, error in failures))
     return failures

@@ -1,103 +1,162 @@
 """Finding the odd images within one uncleaned set, each scored by a fit that left it and its group out."""
 
-from functools import partial
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from whyood import progress
-from whyood.detectors.auto.isolation import isolation
+from whyood.detectors.auto.isolation import score_isolation
 from whyood.detectors.numerics.fusion import Fusion
-from whyood.ensemble.ensemble import Panel
-from whyood.extraction.image_set import Reading
-from whyood.images import Sample
-from whyood.monitor import facts
-from whyood.monitor.fitted import Judge, combined, score_columns
-from whyood.monitor.fitting import LEAST_TO_FIT, grouped, require_images
+from whyood.ensemble.ensemble import Ensemble
+from whyood.ensemble.pipeline import Pipeline
+from whyood.errors import WhyoodError
+from whyood.extraction.image_set import ImageSet
+from whyood.extraction.plan import ExtractionPlan
+from whyood.extraction.record import Record
+from whyood.images import Source
+from whyood.monitor.facts import describe_fit
+from whyood.monitor.fitted import FittedMonitor, combine_scores
+from whyood.monitor.fitting import LEAST_TO_FIT, group_images, require_images, score_normal_images
 from whyood.monitor.gallery import Gallery
-from whyood.results.builder import Collector
-from whyood.results.calibration import Calibration, least_needed
-from whyood.results.explanation import Explanation
-from whyood.results.results import Results, Run
-from whyood.signals.duplicates import count_groups, one_a_group
+from whyood.results.builder import ResultsBuilder
+from whyood.results.calibration import Calibration, count_needed
+from whyood.results.results import Results, add_explanations, choose_rows_to_explain
+from whyood.results.run_info import RunInfo
+from whyood.results.verdicts import Verdicts
+from whyood.signals.duplicates import count_groups, pick_one_per_group
 from whyood.signals.store import Store
 
-FOLDS = 5
-# Foreign images of one kind vouch for each other. So each round fits without the images that are most cut off
-# from the bulk of the set, or were oddest in the round before.
+_FOLDS = 5
+# Foreign images of one kind make each other look normal. So each round fits without the images that are most cut
+# off from the bulk of the set, or were oddest in the round before.
 _ROUNDS, _TRIMMED = 3, 0.15
-_AT_ONCE = 64
+_ROWS_AT_ONCE = 64
 
 
-def least_to_screen(rate: float) -> int:
-    return max(least_needed(rate) + 1, 2 * LEAST_TO_FIT)
+def count_needed_to_screen(rate: float) -> int:
+    """Count the fewest images in which any can be flagged at `rate`."""
+    return max(count_needed(rate) + 1, 2 * LEAST_TO_FIT)
 
 
-def screen(panel: Panel, images: Reading, ood: Reading | None, rate: float) -> Results:
-    """A p-value here is an image's rank within the set."""
-    images = grouped(images)
-    store = images.store
-    require_images(images.name, len(store), count_groups(store), least_to_screen(rate), rate)
-    folds = _folds(store, panel.seed)
-    scores = cut_off = np.zeros(len(store)) if store.signals.features is None else isolation(store, panel.seed)
-    with progress.task("Fitting", FOLDS * _ROUNDS) as advance:
-        for _ in range(_ROUNDS):
-            suspect = np.maximum(*(np.searchsorted(np.sort(values), values) for values in (scores, cut_off)))
-            usable = torch.from_numpy(np.flatnonzero(suspect <= np.quantile(suspect, 1 - _TRIMMED)))
-            fits = [images.using(store.subset(usable[~torch.isin(usable, rows)])) for rows in folds]
-            panels = []
-            for fit in fits:
-                panels.append(panel.unfitted().fit(fit, ood))
+@dataclass(frozen=True)
+class Screening:
+    """The settings of a search within one set, where a p-value is an image's rank in the set."""
+
+    pipeline: Pipeline
+    rate: float
+    seed: int
+    thumbnails: bool
+
+    def run(self, source: Source, ood: ImageSet | None, explain: int) -> Results:
+        """Judge every image of `source`, and explain `explain` of the flagged ones."""
+        images = self.pipeline.read_for_fitting(source, thumbnails=self.thumbnails)
+        images = group_images(images, self.pipeline.detectors)
+        store = images.store
+        require_images(images.name, len(store), count_groups(store), count_needed_to_screen(self.rate), self.rate)
+        folds = _split_into_folds(store, self.seed)
+        monitors, columns = self._fit_folds(images, ood, folds)
+
+        first = monitors[0]
+        facts = describe_fit(first.ensemble, self.pipeline.models, images, ood)
+        facts["Method"] = f"each image scored by one of {_FOLDS} fits without it"
+        run = RunInfo(images.name, first.calibration, self.rate, None, facts, images.skipped)
+        builder = ResultsBuilder(run, first.ensemble.detectors.scoring, explain=explain)
+        store = store.with_columns(labels=None)  # they index the set's labels, and not each fit's classes
+        builder.add(images.inputs, store.signals, self._judge_folds(store, monitors, folds, columns))
+        results = builder.finish()
+
+        rows = choose_rows_to_explain(results, explain)
+        store_rows = np.cumsum(images.inputs["error"].is_null().to_numpy())[rows] - 1
+        pictures = self._get_pictures(source, store, dict(zip(rows, store_rows.tolist(), strict=True)))
+        explanations = {}
+        with progress.task("Explaining", len(rows)) as advance:
+            for row, store_row in zip(rows, store_rows.tolist(), strict=True):
+                monitor = next(monitor for monitor, fold in zip(monitors, folds, strict=True) if store_row in fold)
+                explanations[row] = monitor.explain(store.take([store_row]), pictures.get(row), self.rate)
                 advance(1)
-            columns = _columns(panels, store, folds)
-            fusion = Fusion.fit(columns) if columns.shape[1] > 1 else None
-            scores = combined(columns, fusion)
+        return add_explanations(results, explanations)
 
-    calibration, nothing = Calibration.of(scores[one_a_group(store)], own=True), np.zeros(0)
-    galleries = [Gallery.of(fit, panel.seed, pictures=True) for fit in fits]
-    judges = [Judge(p, fusion, calibration, g, nothing, nothing) for p, g in zip(panels, galleries, strict=True)]
-    about = facts.of_fit(judges[0], images, ood) | {"Method": f"each image scored by one of {FOLDS} fits without it"}
-    run = Run(images.name, calibration, rate, None, about, len(images.skipped))
-    return _collected(Collector(run, list(panels[0].detectors)), images, judges, folds, columns, rate)
+    def _fit_folds(
+        self, images: ImageSet, ood: ImageSet | None, folds: list[Tensor]
+    ) -> tuple[list[FittedMonitor], np.ndarray]:
+        """Return a monitor fitted without each fold, and the detectors' scores of every image under its own."""
+        store = images.store
+        isolation = np.zeros(len(store)) if store.signals.features is None else score_isolation(store, self.seed)
+        scores = isolation
+        with progress.task("Fitting", _FOLDS * _ROUNDS) as advance:
+            for _ in range(_ROUNDS):
+                suspicion = np.maximum(_rank(scores), _rank(isolation))
+                trusted = torch.from_numpy(np.flatnonzero(suspicion <= np.quantile(suspicion, 1 - _TRIMMED)))
+                parts = [images.with_store(store.subset(trusted[~torch.isin(trusted, fold)])) for fold in folds]
+                ensembles = self._fit_ensembles(parts, ood, advance)
+                columns = np.zeros((len(store), len(ensembles[0].detectors.scoring)))
+                for ensemble, fold in zip(ensembles, folds, strict=True):
+                    columns[fold.numpy()] = score_normal_images(ensemble, store.subset(fold))
+                fusion = Fusion.fit(columns) if columns.shape[1] > 1 else None
+                scores = combine_scores(columns, fusion)
+
+        calibration = Calibration.of(scores[pick_one_per_group(store)], ranks_within_set=True)
+        monitors, no_digests = [], np.zeros(0, np.int64)
+        for ensemble, part in zip(ensembles, parts, strict=True):
+            gallery = Gallery.of(part, self.seed, pictures=self.thumbnails)
+            monitors.append(FittedMonitor(ensemble, fusion, calibration, gallery, no_digests, no_digests))
+        return monitors, columns
+
+    def _fit_ensembles(
+        self, parts: list[ImageSet], ood: ImageSet | None, advance: Callable[[int], None]
+    ) -> list[Ensemble]:
+        """Fit an ensemble on each part, and keep in all of them only the detectors that suited every part."""
+        fitted = []
+        for part in parts:
+            fitted.append(Ensemble.fit(self.pipeline, part, ood, seed=self.seed, keep_images=self.thumbnails))
+            advance(1)
+        left_out = {name: reason for ensemble in fitted for name, reason in ensemble.detectors.left_out.items()}
+        for name, reason in left_out.items():
+            fitted = [replace(ensemble, detectors=ensemble.detectors.leave_out(name, reason)) for ensemble in fitted]
+        return fitted
+
+    def _judge_folds(
+        self, store: Store, monitors: list[FittedMonitor], folds: list[Tensor], columns: np.ndarray
+    ) -> Verdicts:
+        """Judge each fold by its own monitor, and return the verdicts in the order of the store."""
+        parts = []
+        for monitor, fold in zip(monitors, folds, strict=True):
+            for rows in fold.split(_ROWS_AT_ONCE):
+                parts.append(monitor.judge(store.take(rows), self.rate, columns[rows.numpy()]))
+        return Verdicts.join(parts, torch.cat(folds).argsort().numpy())
+
+    def _get_pictures(self, source: Source, store: Store, store_rows: dict[int, int]) -> dict[int, bytes | None]:
+        """Return a picture for each of some input rows: its thumbnail, or where none was made, one read again."""
+        if store.signals.thumbnails is not None:
+            return {row: store.signals.thumbnails[store_row] for row, store_row in store_rows.items()}
+        plan, digests = (
+            ExtractionPlan(None, None, self.pipeline.plan.decode_side, pictures=True),
+            store.gather("digests"),
+        )
+        pictures = {}
+        with suppress(WhyoodError):  # a generator can't be read twice
+            for row, sample in enumerate(islice(source, max(store_rows, default=-1) + 1)):
+                if row in store_rows:
+                    record = Record(sample, digest=digests[store_rows[row]])
+                    plan.read(record)
+                    plan.prepare(record)
+                    pictures[row] = record.picture
+        return pictures
 
 
-def _folds(store: Store, seed: int) -> list[Tensor]:
+def _split_into_folds(store: Store, seed: int) -> list[Tensor]:
     folds = []
-    for left in range(FOLDS, 1, -1):
+    for left in range(_FOLDS, 1, -1):
         store, held = store.split(1 / left, seed)
         folds.append(held.rows)
     return [rows for rows in (*folds, store.rows) if rows is not None]
 
 
-def _columns(panels: list[Panel], store: Store, folds: list[Tensor]) -> np.ndarray:
-    """The scores of the detectors that suited every fold."""
-    left_out = {name: why for panel in panels for name, why in panel.left_out.items()}
-    for panel in panels:
-        panel.left_out = left_out
-        panel.detectors = {name: detector for name, detector in panel.detectors.items() if name not in left_out}
-    columns = np.zeros((len(store), len(panels[0].detectors)))
-    for panel, rows in zip(panels, folds, strict=True):
-        columns[rows.numpy()] = score_columns(panel, store.subset(rows))
-    return columns
-
-
-def _collected(
-    collector: Collector, images: Reading, judges: list[Judge], folds: list[Tensor], columns: np.ndarray, rate: float
-) -> Results:
-    store, rows = images.store.with_columns(labels=None), []
-    for row, (sample, error) in enumerate(zip(images.inputs, images.errors, strict=True)):
-        collector.fail(row, sample, error) if error else rows.append(row)
-    places = {row: place for place, row in enumerate(rows)}
-
-    def explain(judge: Judge, row: int, _: Sample) -> Explanation:
-        signals = store.take([places[row]])
-        return judge.explain(signals, signals.thumbnails and signals.thumbnails[0], rate)  # type: ignore[arg-type]
-
-    for judge, fold in zip(judges, folds, strict=True):
-        for part in fold.split(_AT_ONCE):
-            signals, own = store.take(part), [rows[place] for place in part.tolist()]
-            verdicts = judge.verdicts(signals, rate, columns[part.numpy()])
-            collector.add(own, [images.inputs[row] for row in own], signals, verdicts, partial(explain, judge))
-            collector.end_batch()
-    return collector.finish()
+def _rank(values: np.ndarray) -> np.ndarray:
+    """Count the values below each."""
+    return np.searchsorted(np.sort(values), values)

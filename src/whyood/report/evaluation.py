@@ -15,7 +15,7 @@ from sklearn.preprocessing import normalize
 from whyood.evaluation import metrics
 from whyood.evaluation.comparison import NORMAL, Evaluation
 from whyood.io.atomic import StrPath
-from whyood.report.html import COLOURS, plot, render, write_page
+from whyood.report.html import COLOURS, embed_plot, render, write_page
 
 _PALETTE = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#1c2530", "#56b4e9", "#8c564b")
 _FAINT = "#d3d9e0"
@@ -29,6 +29,7 @@ Scores = dict[str, dict[str, np.ndarray]]
 
 
 def write_report(evaluation: Evaluation, path: StrPath) -> None:
+    """Write the page for an `Evaluation`."""
     ranked = evaluation.summary.detector.tolist()
     scores: Scores = {
         str(name): {detector: rows[f"score_{detector}"].to_numpy() for detector in ranked}
@@ -43,16 +44,16 @@ def write_report(evaluation: Evaluation, path: StrPath) -> None:
         evaluation=evaluation,
         ranking=evaluation.summary.to_dict("records"),
         sets={name: rows[rows.ood == name].to_dict("records") for name in unusual},
-        curves={name: _curves(scores[NORMAL], scores[name], colours) for name in unusual},
-        histograms={name: _histograms({side: own[name] for side, own in scores.items()}) for name in ranked},
-        map=_map(evaluation.embeddings, set_colours),
+        curves={name: _draw_curves(scores[NORMAL], scores[name], colours) for name in unusual},
+        histograms={name: _outline_histograms({side: own[name] for side, own in scores.items()}) for name in ranked},
+        map=_draw_map(evaluation.embeddings, set_colours),
         detector_colours=colours | ({"the others": _FAINT} if len(ranked) > _NAMED else {}),
         set_colours=set_colours,
     )
     write_page(page, path)
 
 
-def _curves(normal: dict[str, np.ndarray], unusual: dict[str, np.ndarray], colours: dict[str, str]) -> Markup:
+def _draw_curves(normal: dict[str, np.ndarray], unusual: dict[str, np.ndarray], colours: dict[str, str]) -> Markup:
     figure = Figure(figsize=(10, 3.9))
     kinds: list[tuple[Callable[..., Any], str, str, str]] = [
         (metrics.roc_curve, "ROC", "Normal images flagged", "Unusual images flagged"),
@@ -68,10 +69,10 @@ def _curves(normal: dict[str, np.ndarray], unusual: dict[str, np.ndarray], colou
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.spines[["top", "right"]].set_visible(False)
     figure.subplots_adjust(wspace=0.25)
-    return plot(figure, "ROC and precision-recall curves")
+    return embed_plot(figure, "ROC and precision-recall curves")
 
 
-def _histograms(scores: dict[str, np.ndarray]) -> dict[str, Any]:
+def _outline_histograms(scores: dict[str, np.ndarray]) -> dict[str, Any]:
     """An outline for each set, in a box of 100 x 40. Scores too far out to show the rest go in the end bins."""
     low, high = np.quantile(np.concatenate(list(scores.values())), [0.01, 0.99])
     first, last = np.quantile(scores[NORMAL], [0.01, 0.99])
@@ -87,7 +88,7 @@ def _histograms(scores: dict[str, np.ndarray]) -> dict[str, Any]:
     return {"low": low, "high": high, "outlines": {name: " ".join(outline(own)) for name, own in counts.items()}}
 
 
-def _map(embeddings: Mapping[str, np.ndarray], colours: dict[str, str]) -> Markup | None:
+def _draw_map(embeddings: Mapping[str, np.ndarray], colours: dict[str, str]) -> Markup | None:
     """t-SNE of the features' directions, or their first two principal components where the images are few."""
     shown = {name: rows[: max(40, _MOST_MAPPED // len(embeddings))] for name, rows in embeddings.items()}
     rows = normalize(np.concatenate(list(shown.values()))) if shown else np.zeros((0, 0))
@@ -102,4 +103,4 @@ def _map(embeddings: Mapping[str, np.ndarray], colours: dict[str, str]) -> Marku
     order = np.random.default_rng(0).permutation(len(points))  # so that no set hides another
     axes.scatter(points[order, 0], points[order, 1], s=16, c=own[order], linewidths=0, alpha=0.85)
     axes.set_axis_off()
-    return plot(figure, "A map of the embeddings")
+    return embed_plot(figure, "A map of the embeddings")

@@ -10,20 +10,21 @@ from whyood.report.html import render, write_page
 
 
 def write_report(consistency: Consistency, path: StrPath) -> None:
+    """Write the page for a `Consistency`."""
     page = render(
         "perturbation.html",
         consistency=consistency,
         ranking=consistency.summary.to_dict("records"),
         kinds={name: PERTURBATIONS[name] for name in consistency.srcc.perturbation},
         cells=consistency.srcc.set_index(["detector", "perturbation"]).to_dict("index"),
-        curves={key: _points(curve) for key, curve in consistency.curves.groupby(["detector", "perturbation"])},
+        curves={key: _place_points(curve) for key, curve in consistency.curves.groupby(["detector", "perturbation"])},
         weak=WEAK,
         strong=STRONG,
     )
     write_page(page, path)
 
 
-def _points(curve: pd.DataFrame) -> list[tuple[float, float, float, float]]:
+def _place_points(curve: pd.DataFrame) -> list[tuple[float, float, float, float]]:
     """Each point's place in a box of 140 x 44, and its magnitude and confidence."""
 
     def spread(values: np.ndarray) -> np.ndarray:

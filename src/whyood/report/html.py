@@ -10,7 +10,7 @@ from markupsafe import Markup
 from PIL import Image
 
 from whyood.io.atomic import StrPath, atomic_write
-from whyood.results.summary import counted, percent
+from whyood.results.summary import format_count, format_percent
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,46 +20,50 @@ COLOURS = {"plain": "#56616e", "good": "#1b7a4b", "bad": "#c2391b", "normal": "#
 
 def render(template: str, **values: Any) -> str:
     """Fill a template. Whatever isn't `Markup` is escaped, so that users' text stays text."""
-    return _environment().get_template(template).render(**values)
+    return _make_environment().get_template(template).render(**values)
 
 
 def write_page(page: str, path: StrPath) -> None:
+    """Write a page to a file, atomically."""
     with atomic_write(path) as stream:
         stream.write(page.encode(errors="backslashreplace"))
 
 
-def framed(page: str, height: int = 640) -> str:
+def wrap_in_frame(page: str, height: int = 640) -> str:
     """A page for a notebook, in a frame that keeps the two styles apart."""
     frame = Markup('<iframe sandbox srcdoc="{}" style="width:100%;height:{}px;border:0"></iframe>')
     return str(frame.format(page, height))
 
 
-def plot(figure: "Figure", description: str = "") -> Markup:
+def embed_plot(figure: "Figure", description: str = "") -> Markup:
     """A matplotlib figure as an image element."""
     drawn = io.BytesIO()
     figure.savefig(drawn, format="svg", bbox_inches="tight", metadata={"Date": None})
-    return Markup('<img class="plot" src="{}" alt="{}">').format(_address("svg+xml", drawn.getvalue()), description)
+    return Markup('<img class="plot" src="{}" alt="{}">').format(
+        _make_data_url("svg+xml", drawn.getvalue()), description
+    )
 
 
-def picture_address(image: Image.Image) -> str:
+def encode_picture(image: Image.Image) -> str:
     """A data address: JPEG for a photograph, and PNG for a tiny image or a drawing."""
     encoded = io.BytesIO()
     drawing = image.getpixel((0, 0)) == (255, 255, 255) and image.getcolors(2048)
     kind = "png" if drawing or max(image.size) <= 64 else "jpeg"
     image.convert("RGB").save(encoded, kind, quality=85)
-    return _address(kind, encoded.getvalue())
+    return _make_data_url(kind, encoded.getvalue())
 
 
-def _address(kind: str, content: bytes) -> str:
+def _make_data_url(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def p_value(value: float) -> str:
+def format_p_value(value: float) -> str:
+    """Write a p-value with two significant digits, and no exponent."""
     return f"{value:.2g}" if value >= 1e-4 else f"{value:.5f}"
 
 
 @cache
-def _environment() -> Environment:
+def _make_environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("whyood.report"),
         autoescape=True,
@@ -67,6 +71,8 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(address=picture_address, counted=counted, percent=percent, p_value=p_value)
+    environment.filters.update(
+        address=encode_picture, counted=format_count, percent=format_percent, p_value=format_p_value
+    )
     environment.globals["colours"] = COLOURS
     return environment

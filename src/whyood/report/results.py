@@ -6,26 +6,30 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MultipleLocator, PercentFormatter
 
 from whyood import progress
-from whyood.report.html import COLOURS, plot, render
+from whyood.report.html import COLOURS, embed_plot, render
 from whyood.report.layout import lay_out
+from whyood.results.calibration import Calibration
 from whyood.results.results import Results
 
-_MOST_EXPLAINED = 24
 _MOST_LISTED = 500
 _MOST_RATES = 30
 _BINS = 15, 50
 
 
-def page(results: Results, most: int | None = None) -> str:
-    most, table, cases = _MOST_EXPLAINED if most is None else most, results.to_arrow(), []
-    with progress.task("Explaining", min(most, results.summary.flagged)) as advance:
-        for explanation, others in results.most_unusual(most):
+def render_results(results: Results, most: int | None = None) -> str:
+    """Make the page for a batch, with `most` of its flagged images."""
+    table, cases, explained = results.to_arrow(), [], results.most_unusual(most)
+    with progress.task("Drawing", len(explained)) as advance:
+        for explanation, others in explained:
             cases.append((lay_out(explanation), others))
             advance(1)
+    calibration, rate = results.run.calibration, results.run.false_alarm
     return render(
         "results.html",
         summary=results.summary,
-        distribution=_distribution(results) if results.summary.scored else None,
+        distribution=_draw_distribution(results, calibration, rate)
+        if calibration and rate and results.summary.scored
+        else None,
         cases=cases,
         flagged=table.filter(table["is_ood"]).sort_by([("score", "descending")]).slice(0, _MOST_LISTED).to_pylist(),
         failed=results.failed[:_MOST_LISTED],
@@ -34,11 +38,11 @@ def page(results: Results, most: int | None = None) -> str:
     )
 
 
-def _distribution(results: Results) -> Markup:
-    """Scores too far out to show the rest are counted in the last bin."""
+def _draw_distribution(results: Results, calibration: Calibration, rate: float) -> Markup:
+    """Draw the histogram of the scores. Those too far out to show the rest are counted in the last bin."""
     run, scored = results.run, ~np.isnan(results.scores)
-    scores, flagged, normal = results.scores[scored], results.rejected[scored], run.calibration.scores
-    threshold = run.calibration.threshold(run.false_alarm)
+    scores, flagged, normal = results.scores[scored], results.rejected[scored], calibration.scores
+    threshold = calibration.threshold(rate)
     if run.false_discovery:
         threshold = scores[flagged].min() if flagged.any() else np.inf
     low, high = min(scores.min(), normal[0]), max(scores.max(), normal[-1])
@@ -57,7 +61,7 @@ def _distribution(results: Results) -> Markup:
     middles, width = edges[:-1] + step / 2, 0.92 * step
     axes.bar(middles, passed, width, color=COLOURS["normal"], label="Not flagged")
     axes.bar(middles, shares(scores[flagged], len(scores)), width, passed, color=COLOURS["bad"], label="Flagged")
-    if not run.calibration.own:
+    if not calibration.ranks_within_set:
         axes.stairs(shares(normal, len(normal)), edges, color=COLOURS["ink"], label="Held-out normal images")
     if np.isfinite(threshold):
         axes.axvline(threshold, color=COLOURS["ink"], linestyle="--", linewidth=1, label=f"Threshold ({threshold:.4g})")
@@ -67,4 +71,4 @@ def _distribution(results: Results) -> Markup:
     axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1))
-    return plot(figure, "The distribution of scores, with the threshold")
+    return embed_plot(figure, "The distribution of scores, with the threshold")

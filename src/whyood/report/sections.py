@@ -17,16 +17,18 @@ class Tile:
 
 
 @dataclass(frozen=True)
-class Row:
+class TileRow:
+    """Tiles side by side."""
+
     tiles: Sequence[Tile]
     title: str = ""
 
 
 @dataclass(frozen=True)
 class Section:
-    """`side` is the size in pixels of the square that each tile is shown in. All text is plain text."""
+    """A titled part of an explanation, in plain text and tiles. Each tile is shown in a square of `side` pixels."""
 
     title: str
     text: str = ""
-    rows: Sequence[Row] = ()
+    rows: Sequence[TileRow] = ()
     side: int = 128

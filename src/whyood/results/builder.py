@@ -1,126 +1,97 @@
 """Building `Results` a batch at a time."""
 
-import os
-from collections.abc import Callable, Sequence
-from functools import partial
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 
-from whyood.images import Sample
-from whyood.monitor.fitted import Verdicts, with_note
-from whyood.results.calibration import discoveries
-from whyood.results.explanation import Explanation
-from whyood.results.highlights import Highlights
-from whyood.results.results import Results, Run
+from whyood.extraction.input_table import GrowingTable
+from whyood.io.write_tables import Write
+from whyood.results.calibration import find_discoveries
+from whyood.results.highlights import MOST_UNUSUAL, Highlights
+from whyood.results.results import Results
+from whyood.results.run_info import RunInfo
+from whyood.results.table import DETAILS, make_schema
+from whyood.results.verdicts import Verdicts, add_known_note
 from whyood.signals.signals import Signals
 
-_COLUMNS = {
-    "path": pa.string(),
-    "score": pa.float64(),
-    "p_value": pa.float64(),
-    "is_ood": pa.bool_(),
-    "predicted_class": pa.string(),
-    "reason": pa.string(),
-    "error": pa.string(),
-}
-_ORIGINS = pa.schema({"label": pa.string(), "group": pa.string(), "file": pa.binary(), "known": pa.bool_()})
-_ROWS_A_CHUNK = 1024
+_NOT_FINITE = "its score is not a finite number"
+_BESIDE_ROWS = ["label", "group", "file", "known"]
 
 
-def table_schema(detectors: Sequence[str]) -> pa.Schema:
-    return pa.schema(_COLUMNS | {f"score_{name}": pa.float64() for name in detectors})
+class ResultsBuilder:
+    """Takes a batch's inputs in order. `write` is handed the table's rows as soon as they are final."""
 
-
-class Collector:
-    """Rows may come in any order. `write` gets them as they come, and needs them in order."""
-
-    def __init__(self, run: Run, detectors: Sequence[str], write: Callable[[pa.Table], None] | None = None) -> None:
-        self._run, self._schema, self._write = run, table_schema(detectors), write
-        self._highlights = Highlights()
-        self._rows: list[tuple[Any, ...]] = []
-        self._chunks: list[pa.Table] = []
-        self._groups: dict[str, int] = {}
+    def __init__(self, run: RunInfo, detectors: Iterable[str], write: Write | None = None, explain: int = 0) -> None:
+        self._run, self._schema, self._write = run, make_schema(detectors), write
+        self._all_columns = pa.schema([*self._schema, *map(DETAILS.field, _BESIDE_ROWS)])
+        self._rows, self._count = GrowingTable(self._all_columns), 0
+        self.highlights = Highlights(max(MOST_UNUSUAL, explain))
 
     @property
-    def reasons_up_to(self) -> float:
-        """No image with a higher p-value can be flagged."""
-        return self._run.false_discovery or self._run.false_alarm
+    def highest_rate(self) -> float:
+        """The highest p-value with which an image may still be flagged."""
+        return self._run.false_discovery or self._run.false_alarm or 0.0
 
-    def fail(self, row: int, sample: Sample, error: str) -> None:
-        blanks = [None] * (len(self._schema) - len(_COLUMNS))
-        self._append(row, sample, (None, None, None, None, None, error, *blanks), known=False)
-
-    def add(
-        self,
-        rows: Sequence[int],
-        samples: Sequence[Sample],
-        signals: Signals,
-        verdicts: Verdicts,
-        explain: Callable[[int, Sample], Explanation],
-    ) -> None:
-        """`explain(row, sample)` is called later, for a few of the flagged images."""
-        numbers = (verdicts.scores, verdicts.p_values, verdicts.known, verdicts.columns)
-        for place, (score, p_value, known, columns) in enumerate(zip(*(n.tolist() for n in numbers), strict=True)):
-            row, sample, flagged = rows[place], samples[place], p_value <= self.reasons_up_to
-            if np.isnan(p_value):
-                self.fail(row, sample, "its score is not a finite number")
-                continue
-            reason = with_note(verdicts.reasons[place], known)
-            values = (score, p_value, flagged, verdicts.classes[place], reason, None, *columns)
-            self._append(row, sample, values, known=known)
-            group = self._groups.setdefault(sample.group, len(self._groups)) if sample.group else -1 - row
-            explainer = partial(explain, row, sample)
-            self._highlights.add(signals, place, row, score, group, flagged=flagged, known=known, explain=explainer)
-
-    def end_batch(self) -> None:
-        """Call this where all rows up to some point have been given."""
-        if self._rows and (len(self._rows) >= _ROWS_A_CHUNK or self._streams):
-            self._flush()
-            if self._write and self._streams:
-                self._write(self._chunks[-1].select(self._schema.names))
-            if len(self._chunks) >= 64 and len(self._chunks[-64]) < _ROWS_A_CHUNK:
-                self._chunks[-64:] = [pa.concat_tables(self._chunks[-64:]).combine_chunks()]
+    def add(self, inputs: pa.Table, signals: Signals, verdicts: Verdicts | None) -> None:
+        """Add rows of `INPUTS`. `signals` and `verdicts` have a row for each that has no error."""
+        columns = {name: [None] * len(inputs) for name in self._all_columns.names}
+        columns |= inputs.to_pydict() | {"known": [False] * len(inputs)}
+        if verdicts is not None:
+            readable = [row for row, error in enumerate(columns["error"]) if error is None]
+            self._fill_verdicts(columns, readable, verdicts)
+            flagged, known = (verdicts.p_values <= self.highest_rate).tolist(), verdicts.known.tolist()
+            rows, groups = [self._count + row for row in readable], [columns["group"][row] for row in readable]
+            self.highlights.add(signals, zip(rows, groups, verdicts.scores.tolist(), flagged, known, strict=True))
+        table = pa.table(columns, schema=self._all_columns)
+        self._rows.append(table)
+        self._count += len(table)
+        if self._write and not self._run.false_discovery:
+            self._write(table.select(self._schema.names))
 
     def finish(self) -> Results:
-        self._flush()
-        whole = pa.concat_tables(self._chunks)
-        if (np.diff(whole["row"].to_numpy()) < 0).any():  # sorting makes a copy
-            whole = whole.sort_by("row")
+        """Return the results, as yet without explanations."""
+        whole = self._rows.finish()
         table = whole.select(self._schema.names)
-        if self._run.false_discovery:
-            table = _by_discovery(table, whole["known"].to_numpy(), self._run.false_discovery)
-        if self._write:
-            self._write(table.slice(0, 0) if self._streams else table)
-        return Results(self._run, table, whole.select(_ORIGINS.names), self._highlights)
+        if self._run.false_discovery:  # these verdicts depend on the whole batch
+            table = _flag_discoveries(table, whole["known"].to_numpy(), self._run.false_discovery)
+            if self._write:
+                self._write(table)
+        bursts, sampled_rows = self.highlights.find_bursts()
+        burst, has_burst = np.zeros(len(table), np.int64), np.zeros(len(table), bool)
+        burst[list(bursts)], has_burst[list(bursts)] = list(bursts.values()), True
+        sampled = np.zeros(len(table), bool)
+        sampled[sampled_rows] = True
+        details = [*whole.select(_BESIDE_ROWS).columns, pa.array(burst, mask=~has_burst), pa.array(sampled)]
+        return Results(self._run, table, pa.table(details, schema=DETAILS))
 
-    @property
-    def _streams(self) -> bool:
-        """Verdicts that depend on the whole batch can be written only at its end."""
-        return bool(self._write) and not self._run.false_discovery and not self._run.calibration.own
+    def _fill_verdicts(self, columns: dict[str, list], rows: list[int], verdicts: Verdicts) -> None:
+        known = verdicts.known.tolist()
+        values = {
+            "score": verdicts.scores.tolist(),
+            "p_value": verdicts.p_values.tolist(),
+            "is_ood": (verdicts.p_values <= self.highest_rate).tolist(),
+            "predicted_class": verdicts.classes.tolist(),
+            "reason": list(map(add_known_note, verdicts.reasons, known)),
+            "known": known,
+        }
+        detector_columns = self._schema.names[-verdicts.columns.shape[1] :]
+        values |= dict(zip(detector_columns, verdicts.columns.T.tolist(), strict=True))
+        for index, (row, is_finite) in enumerate(zip(rows, np.isfinite(verdicts.scores).tolist(), strict=True)):
+            if is_finite:
+                for name, column in values.items():
+                    columns[name][row] = column[index]
+            else:
+                columns["error"][row] = _NOT_FINITE
 
-    def _append(self, row: int, sample: Sample, values: tuple[Any, ...], *, known: bool) -> None:
-        file = os.fsencode(sample.data) if isinstance(sample.data, Path) else None
-        self._rows.append((sample.path, *values, sample.label, sample.group, file, known, row))
 
-    def _flush(self) -> None:
-        schema = pa.schema([*self._schema, *_ORIGINS, pa.field("row", pa.int64())])
-        rows = sorted(self._rows, key=lambda values: values[-1])
-        columns = list(zip(*rows, strict=True)) or [()] * len(schema)
-        self._chunks.append(
-            pa.table([pa.array(c, f.type) for c, f in zip(columns, schema, strict=True)], schema=schema)
-        )
-        self._rows = []
-
-
-def _by_discovery(table: pa.Table, known: np.ndarray, rate: float) -> pa.Table:
+def _flag_discoveries(table: pa.Table, known: np.ndarray, rate: float) -> pa.Table:
+    """Keep the flags and reasons of only those images that a false discovery `rate` allows."""
     p_values = table["p_value"].to_numpy()
     scored, flagged = ~np.isnan(p_values), np.zeros(len(table), bool)
-    flagged[scored] = discoveries(p_values[scored], rate)
+    flagged[scored] = find_discoveries(p_values[scored], rate)
     reasons = [
-        reason if found else with_note(None, seen)
+        reason if found else add_known_note(None, seen)
         for reason, found, seen in zip(table["reason"].to_pylist(), flagged, known, strict=True)
     ]
     table = table.set_column(table.schema.get_field_index("is_ood"), "is_ood", pa.array(flagged, mask=~scored))

@@ -14,17 +14,18 @@ _ROUNDING = 1e-9
 
 
 def check_rate(rate: float, name: str = "the false-alarm rate") -> float:
+    """Return a rate as a float, or raise UsageError unless it is between 0 and 1."""
     if not (isinstance(rate, int | float | np.floating) and 0 < rate < 1):
         raise UsageError(f"{name} must be a fraction between 0 and 1, such as 0.05, not {rate!r}")
     return float(rate)
 
 
-def least_needed(rate: float) -> int:
-    """With fewer calibration images than this, no p-value can be as low as `rate`."""
+def count_needed(rate: float) -> int:
+    """Return the fewest calibration images with which a p-value can be as low as `rate`."""
     return max(1, math.ceil(1 / rate - 1 - _ROUNDING))
 
 
-def to_hold_out(groups: int, rate: float) -> int:
+def count_to_hold_out(groups: int, rate: float) -> int:
     """About a quarter of `groups`, rounded to a number at which `rate` is met exactly and not undershot."""
     alarms = max(1, round(rate * min(_SHARE * groups, max(_ENOUGH, 20 / rate))))
     return max(1, math.ceil(alarms / rate - 1 - _ROUNDING))
@@ -32,7 +33,7 @@ def to_hold_out(groups: int, rate: float) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """With n scores, p = (1 + how many are at least as high) / (n + 1).
+    """The scores of n normal images, by which p = (1 + how many are at least as high) / (n + 1).
 
     They are of one image from each group, such as a burst of frames. An image of a new normal group is then
     one more like them, and p ≤ α has a chance of at most α.
@@ -40,31 +41,24 @@ class Calibration:
 
     scores: np.ndarray
     """Ascending."""
-    own: bool = False
-    """Whether the images to be judged are of these very groups, which then count in place of the added 1."""
+    ranks_within_set: bool = False
+    """Whether the images to be judged are the calibration images themselves. An image is then one of the n already."""
 
     @classmethod
-    def of(cls, scores: np.ndarray, *, own: bool = False) -> "Calibration":
-        return cls(np.sort(scores), own)
-
-    @classmethod
-    def restore(cls, scores: np.ndarray) -> "Calibration":
-        """From a file, where wrong values would give wrong p-values and no error."""
-        shaped = isinstance(scores, np.ndarray) and scores.dtype.kind == "f" and scores.ndim == 1 and len(scores) > 0
-        if not (shaped and (scores[:-1] <= scores[1:]).all()):
-            raise ValueError("its calibration scores are inconsistent")
-        return cls(scores)
+    def of(cls, scores: np.ndarray, *, ranks_within_set: bool = False) -> "Calibration":
+        """Calibrate on finite scores, in any order."""
+        return cls(np.sort(scores), ranks_within_set)
 
     def __len__(self) -> int:
         return len(self.scores)
 
     @property
     def steps(self) -> int:
-        """p-values are multiples of 1/steps."""
-        return len(self) + (not self.own)
+        """The number that p-values are fractions of."""
+        return len(self) + (not self.ranks_within_set)
 
     def p_values(self, scores: np.ndarray) -> np.ndarray:
-        """Ties, and what differs from one by rounding alone, count against the alarm."""
+        """Return each score's p-value. Ties, and what differs from one by rounding alone, count against the alarm."""
         below = np.searchsorted(self.scores, scores - 1e-6 * np.abs(scores), "left")
         return np.maximum(self.steps - below, 1) / self.steps
 
@@ -73,12 +67,12 @@ class Calibration:
         alarms = int((np.arange(1, self.steps + 1) / self.steps <= rate).sum())
         return float(self.scores[self.steps - alarms - 1]) if alarms else math.inf
 
-    def achieved(self, rate: float) -> float:
+    def compute_achieved_rate(self, rate: float) -> float:
         """The false-alarm rate that asking for `rate` gives, since p-values come in steps."""
         return math.floor(rate * self.steps + _ROUNDING) / self.steps
 
 
-def discoveries(p_values: np.ndarray, rate: float) -> np.ndarray:
+def find_discoveries(p_values: np.ndarray, rate: float) -> np.ndarray:
     """Which images to flag so that, on average, at most `rate` of those flagged are normal.
 
     This is Benjamini and Hochberg's rule, which holds for p-values that share one calibration set (Bates et

@@ -10,7 +10,7 @@ from pathlib import Path
 from whyood.errors import ImageError, WhyoodError
 from whyood.images.decoding.decode import decode
 from whyood.images.decoding.formats import has_image_name, open_image
-from whyood.images.locations import Place, Remote, read_bytes
+from whyood.images.locations import Location, RemotePath, read_bytes
 from whyood.images.sample import Sample
 from whyood.io.atomic import StrPath, atomic_write
 
@@ -19,7 +19,7 @@ _MOST_NAME_BYTES = 200
 
 
 def copy_ranked(samples: Iterable[Sample], rows: Sequence[int], folder: StrPath) -> list[Path]:
-    """Copy the images at `rows`, each named by its place in `rows` and its own name. No file is replaced.
+    """Copy the images at `rows`, each named by its position in `rows` and its own name. No file is replaced.
 
     Encoded images keep their bytes, and others become PNG.
     """
@@ -32,7 +32,7 @@ def copy_ranked(samples: Iterable[Sample], rows: Sequence[int], folder: StrPath)
     for row, sample in enumerate(islice(samples, max(rows, default=-1) + 1)):
         if row in ranks:
             try:
-                name, content = _file(sample)
+                name, content = _make_file(sample)
             except ImageError as error:
                 raise WhyoodError(f"can't copy {sample.path}: {error}") from error
             names = (Path(folder, f"{ranks[row]}{f'.{n}' if n else ''}-{name}") for n in count())
@@ -42,11 +42,11 @@ def copy_ranked(samples: Iterable[Sample], rows: Sequence[int], folder: StrPath)
     return [copies[row] for row in rows if row in copies]
 
 
-def _file(sample: Sample) -> tuple[str, bytes]:
-    """A name from within a shard is anyone's text, so it is cut down to a plain file name."""
-    own = sample.data.name if isinstance(sample.data, Remote) else sample.path
-    name = _UNSAFE.sub("_", re.split(r"[/\\]", own)[-1]).encode()[-_MOST_NAME_BYTES:].decode(errors="ignore")
-    if not isinstance(sample.data, Place | bytes):
+def _make_file(sample: Sample) -> tuple[str, bytes]:
+    """Return a name and the bytes for an image's copy. A name from a shard is cut down to a plain file name."""
+    given = sample.data.name if isinstance(sample.data, RemotePath) else sample.path
+    name = _UNSAFE.sub("_", re.split(r"[/\\]", given)[-1]).encode()[-_MOST_NAME_BYTES:].decode(errors="ignore")
+    if not isinstance(sample.data, Location | bytes):
         encoded = io.BytesIO()
         decode(sample.data).image.save(encoded, "PNG")
         return f"{name}.png", encoded.getvalue()

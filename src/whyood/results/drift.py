@@ -9,8 +9,8 @@ LEVEL = 0.01
 _LEAST = 10
 
 
-def drift_p_value(normal: np.ndarray, new: np.ndarray, rate: float) -> float | None:
-    """From the scores of independent images on each side; None for a batch too small to say.
+def compute_drift_p_value(normal: np.ndarray, new: np.ndarray, rate: float) -> float | None:
+    """Test a batch for drift, from the scores of independent images on each side; None if it is too small to say.
 
     The images' own p-values share one calibration set, so they can't be tested as independent. Two tests on
     the joint ranks allow for that: Mann and Whitney's, for a shift of all images, and an exact one of the number
@@ -29,7 +29,7 @@ def drift_p_value(normal: np.ndarray, new: np.ndarray, rate: float) -> float | N
     return float(np.clip(2 * min(shift, excess), 1e-12, 1))
 
 
-def most_by_chance(images: int, calibration: int, achieved: float) -> int:
+def count_most_by_chance(images: int, calibration: int, achieved: float) -> int:
     """The number of false alarms among `images` that is exceeded in one run of 40."""
     from scipy import stats
 

@@ -12,20 +12,32 @@ from whyood.io.atomic import StrPath
 
 class _Drawable:
     def to_dict(self) -> dict[str, Any]:
-        """JSON values alone, with pictures in base64."""
-        return _plain(self)
+        """Convert it to JSON values.
+
+        Returns:
+            A dict of its fields, with pictures in base64.
+        """
+        return _to_json_values(self)
 
     def save(self, path: StrPath) -> None:
-        """Write a .html page, a .png picture or .json data."""
-        from whyood.report.explanations import save
+        """Write it to a file.
 
-        save(self, path)
+        Args:
+            path: A .html page, a .png picture or .json data.
+
+        Raises:
+            UsageError: The name has another suffix.
+            WhyoodError: The file can't be written.
+        """
+        from whyood.report.explanations import save_explanation
+
+        save_explanation(self, path)
 
     def _repr_html_(self) -> str:
-        from whyood.report.explanations import page
-        from whyood.report.html import framed
+        from whyood.report.explanations import render_explanation
+        from whyood.report.html import wrap_in_frame
 
-        return framed(page(self))
+        return wrap_in_frame(render_explanation(self))
 
 
 @dataclass(frozen=True)
@@ -53,7 +65,20 @@ class Finding:
 
 @dataclass(frozen=True, repr=False)
 class Explanation(_Drawable):
-    """One image's verdict, as in its row of the results, with the evidence. `picture` is a JPEG."""
+    """Why one image gets its verdict. It draws itself in a notebook.
+
+    Attributes:
+        path: The image's name.
+        score: Higher is more unusual.
+        p_value: The share of normal images that score at least as high.
+        is_ood: Whether it is flagged.
+        predicted_class: The class that it is taken for, where there are classes.
+        reason: Why it is flagged, in words.
+        scores: Each detector's own score.
+        picture: A JPEG of the image.
+        neighbours: The nearest normal images.
+        findings: Each detector's evidence.
+    """
 
     path: str
     score: float
@@ -73,7 +98,13 @@ class Explanation(_Drawable):
 
 @dataclass(frozen=True, repr=False)
 class Description(_Drawable):
-    """What a monitor has learned: `facts` by name, typical normal images, and each detector's own account."""
+    """What a monitor has learned. It draws itself in a notebook.
+
+    Attributes:
+        facts: What it was fitted on and with, in words.
+        examples: Typical normal images.
+        findings: Each detector's own account.
+    """
 
     facts: dict[str, str]
     examples: tuple[Example, ...]
@@ -83,16 +114,16 @@ class Description(_Drawable):
         return "\n".join(f"{name}: {fact}" for name, fact in self.facts.items())
 
 
-def _plain(node: Any) -> Any:
+def _to_json_values(node: Any) -> Any:
     if is_dataclass(node):
         kind = {"kind": node.kind} if hasattr(node, "kind") else {}
-        return kind | {item.name: _plain(getattr(node, item.name)) for item in fields(node)}
+        return kind | {item.name: _to_json_values(getattr(node, item.name)) for item in fields(node)}
     if isinstance(node, dict):
-        return {str(key): _plain(value) for key, value in node.items()}
+        return {str(key): _to_json_values(value) for key, value in node.items()}
     if isinstance(node, np.ndarray | np.generic | Tensor):
-        return _plain(node.tolist())
+        return _to_json_values(node.tolist())
     if isinstance(node, list | tuple):
-        return [_plain(item) for item in node]
+        return [_to_json_values(item) for item in node]
     if isinstance(node, float) and not np.isfinite(node):
         return None
     return base64.b64encode(node).decode() if isinstance(node, bytes) else node

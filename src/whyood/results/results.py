@@ -1,51 +1,56 @@
 """The verdicts on a batch of images."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 import pyarrow as pa
 
-from whyood.errors import ImageError, UsageError
+from whyood.errors import UsageError, join_first
+from whyood.extraction.input_table import list_failures
 from whyood.images import Images, Sample, open_source
 from whyood.io.atomic import StrPath
 from whyood.io.write_tables import write_table
-from whyood.results import drift
-from whyood.results.calibration import Calibration
+from whyood.results import saving
 from whyood.results.copy_flagged import copy_ranked
 from whyood.results.explanation import Explanation
-from whyood.results.highlights import Highlights
-from whyood.results.summary import Rate, Summary
+from whyood.results.run_info import RunInfo
+from whyood.results.summary import Rate, Summary, count_rates, summarise
+from whyood.results.table import DETAILS, VERDICT_COLUMNS, pick_detector_scores, read_score_table
+from whyood.results.verdicts import has_known_note
 
 if TYPE_CHECKING:
     import pandas as pd
 
-
-@dataclass(frozen=True)
-class Run:
-    """How a batch was judged. `facts` describe the monitor."""
-
-    source: str
-    calibration: Calibration
-    false_alarm: float
-    false_discovery: float | None
-    facts: dict[str, str]
-    skipped: int = 0
+MOST_EXPLAINED = 24
+"""How many flagged images are explained, and shown in a report, unless the user says otherwise."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Results:
-    """One row for each input, in input order. One that couldn't be read has an `error`, and no verdict."""
+    """The verdicts on some images: one row for each input, in input order.
 
-    run: Run
+    `Monitor.score`, `Monitor.check` and `Results.load` make them. They are plain data, which holds no model and
+    reads no image again, so they can be pickled, sliced, joined and saved. An input that couldn't be read has an
+    `error`, and no verdict. Iterating gives each row as a dict.
+
+    Example:
+        >>> results = monitor.score("photos/monday") + monitor.score("photos/tuesday")
+        >>> print(results)  # how many are flagged, beside how many chance would give
+        >>> results[0]["p_value"], results[results.rejected].to_pandas()
+        >>> results.report("report.html")
+    """
+
+    run: RunInfo
     _table: pa.Table
-    _origins: pa.Table
-    """Beside each row, its `label`, `group` and `file`, and whether it is `known`."""
-    _highlights: Highlights = field(repr=False)
+    _details: pa.Table
+    """A row of `DETAILS` beside each row of the table."""
+    _explanations: Mapping[int, Explanation] = field(default_factory=dict)
+    """By row."""
 
     def __len__(self) -> int:
         return len(self._table)
@@ -54,17 +59,32 @@ class Results:
         for batch in self._table.to_batches(10_000):
             yield from batch.to_pylist()
 
-    def __getitem__(self, row: int) -> dict[str, Any]:
-        return self._table.slice(range(len(self))[row], 1).to_pylist()[0]
+    @overload
+    def __getitem__(self, rows: int | np.integer[Any]) -> dict[str, Any]: ...
+    @overload
+    def __getitem__(self, rows: "slice | Sequence[int] | np.ndarray | pd.Series") -> "Results": ...
+    def __getitem__(self, rows: Any) -> "dict[str, Any] | Results":
+        """Return one row as a dict; or for a slice, row numbers or a true or false for each row, those results."""
+        if isinstance(rows, int | np.integer):
+            return self._table.slice(range(len(self))[rows], 1).to_pylist()[0]
+        index = rows if isinstance(rows, slice) else np.asarray(rows, None if len(rows) else int)
+        chosen = np.arange(len(self))[index]
+        explained = np.flatnonzero(np.isin(chosen, list(self._explanations))).tolist()
+        explanations = {row: self._explanations[int(chosen[row])] for row in explained}
+        return Results(replace(self.run, skipped=0), self._table.take(chosen), self._details.take(chosen), explanations)
+
+    def __add__(self, other: "Results") -> "Results":
+        """Join two results, as `concat` does."""
+        return Results.concat([self, other]) if isinstance(other, Results) else NotImplemented
 
     def __repr__(self) -> str:
         return str(self.summary)
 
     def _repr_html_(self) -> str:
-        from whyood.report.html import framed
-        from whyood.report.results import page
+        from whyood.report.html import wrap_in_frame
+        from whyood.report.results import render_results
 
-        return framed(page(self, most=6))
+        return wrap_in_frame(render_results(self, most=6))
 
     @property
     def flagged(self) -> list[str]:
@@ -74,110 +94,205 @@ class Results:
     @property
     def failed(self) -> list[tuple[str, str]]:
         """The path of each input that has no verdict, and why."""
-        rows = self._table.filter(self._table["error"].is_valid())
-        return list(zip(rows["path"].to_pylist(), rows["error"].to_pylist(), strict=True))
+        return list_failures(self._table)
 
     @property
     def scores(self) -> np.ndarray:
-        """Higher is more unusual. An input without a verdict has NaN, here and in `p_values`."""
+        """Each input's score, which is higher for a more unusual one, and NaN where there is no verdict."""
         return self._table["score"].to_numpy()
 
     @property
     def p_values(self) -> np.ndarray:
+        """The share of normal images that score at least as high as each input; NaN where there is no verdict."""
         return self._table["p_value"].to_numpy()
 
     @property
     def rejected(self) -> np.ndarray:
-        """For a guard: true for each input that is flagged or has no verdict."""
+        """True for each input that is flagged or has no verdict: those that a guard should not pass."""
         return self._table["is_ood"].fill_null(True).to_numpy()
 
+    @cached_property
+    def summary(self) -> Summary:
+        """The counts, the number of alarms that chance would give, and the test for drift."""
+        return summarise(self.run, self._table, self._details)
+
+    def rates(self, by: Literal["label", "group", "predicted_class"] = "label") -> list[Rate]:
+        """Count the images and the alarms of each label, group or predicted class.
+
+        Args:
+            by: What to count by.
+
+        Returns:
+            A `Rate` for each name, the highest rate first. Images without one are left out.
+
+        Raises:
+            UsageError: `by` is none of the three.
+        """
+        return count_rates(self._table, self._details, by)
+
     def to_arrow(self) -> pa.Table:
+        """Return the score table.
+
+        Returns:
+            The columns `path`, `score`, `p_value`, `is_ood`, `predicted_class`, `reason` and `error`, and a
+            `score_<detector>` for each detector.
+        """
         return self._table
 
     def to_pandas(self) -> "pd.DataFrame":
-        """`is_ood` is a nullable boolean, so that a missing verdict is never taken for a false one."""
+        """Return the score table as a DataFrame.
+
+        Returns:
+            The columns of `to_arrow`. `is_ood` is a nullable boolean, so that a missing verdict is never false.
+        """
         import pandas as pd
 
         return self._table.to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
 
     def save(self, path: StrPath) -> None:
-        """Write the table as .csv, .parquet or .jsonl."""
-        write_table(self._table, path)
+        """Write the results to a file.
+
+        Args:
+            path: A .csv, .parquet or .jsonl file gets the score table. A .whyood file also gets what the summary
+                and the report need, which includes pictures of flagged and of normal images.
+
+        Raises:
+            UsageError: The name has another suffix.
+            WhyoodError: The file can't be written. An earlier one is left as it was.
+        """
+        if Path(path).suffix.lower() == saving.SUFFIX:
+            saving.write_parts(path, {item.name.lstrip("_"): getattr(self, item.name) for item in fields(self)})
+        else:
+            write_table(self._table, path)
+
+    @classmethod
+    def load(cls, path: StrPath) -> "Results":
+        """Read results that `save`, or a command's `-o`, wrote.
+
+        Args:
+            path: A .whyood file, or a score table as .csv, .parquet or .jsonl.
+
+        Returns:
+            The results. A table doesn't hold the threshold, the labels or any pictures, so its summary gives no
+            number expected by chance, and its report only lists the flagged images.
+
+        Raises:
+            WhyoodError: The file is missing, damaged, or holds something else.
+        """
+        if Path(path).suffix.lower() == saving.SUFFIX:
+            parts = saving.read_parts(path)
+            return cls(parts["run"], parts["table"], parts["details"], parts["explanations"])
+        table = read_score_table(path)
+        details = {column.name: pa.nulls(len(table), column.type) for column in DETAILS}
+        details["known"] = pa.array(map(has_known_note, table["reason"].to_pylist()), pa.bool_())
+        return cls(RunInfo(str(path)), table, pa.table(details, schema=DETAILS))
+
+    @classmethod
+    def concat(cls, parts: Iterable["Results"]) -> "Results":
+        """Join results end to end. No verdict changes.
+
+        Args:
+            parts: Results of monitors with the same detectors.
+
+        Returns:
+            All their rows. Unless they were judged by one threshold, the summary gives no number expected by chance.
+
+        Raises:
+            UsageError: There are no parts, or their tables have different columns.
+        """
+        parts = list(parts)
+        if len({tuple(part._table.column_names) for part in parts}) != 1:
+            raise UsageError("to join results, give one or more that have the same detectors")
+        first, start = parts[0].run, 0
+        explanations: dict[int, Explanation] = {}
+        for part in parts:
+            explanations |= {start + row: explanation for row, explanation in part._explanations.items()}
+            start += len(part)
+        run = first if all(first.has_same_threshold(part.run) for part in parts) else RunInfo("")
+        source = join_first(dict.fromkeys(part.run.source for part in parts))
+        run = replace(run, source=source, skipped=sum(part.run.skipped for part in parts))
+        table, details = (pa.concat_tables([getattr(part, name) for part in parts]) for name in ("_table", "_details"))
+        return cls(run, table, details, explanations)
 
     def report(self, path: StrPath, most: int | None = None) -> None:
-        """Write one self-contained HTML file, which explains the `most` unusual images."""
-        from whyood.report.html import write_page
-        from whyood.report.results import page
+        """Write one HTML file that opens offline, with the summary and the most unusual images.
 
-        write_page(page(self, most), path)
+        Args:
+            path: The file to write.
+            most: How many flagged images to show. By default, all that were explained when they were scored,
+                which is 24 unless `explain=` said otherwise.
 
-    def rates(self, by: str = "label") -> list[Rate]:
-        """Flagged counts by "label", "group" or "predicted_class", the highest rate first."""
-        if by not in ("label", "group", "predicted_class"):
-            raise UsageError(f"rates are by label, group or predicted_class, not {by!r}")
-        names = (self._table if by == "predicted_class" else self._origins)[by]
-        table = pa.table({"name": names, "is_ood": self._table["is_ood"]}).drop_null()
-        rows = table.group_by("name").aggregate([("is_ood", "count"), ("is_ood", "sum")]).to_pylist()
-        rates = [Rate(row["name"], row["is_ood_count"], row["is_ood_sum"]) for row in rows]
-        return sorted(rates, key=lambda rate: (-rate.rate, -rate.images, rate.name))
-
-    @cached_property
-    def summary(self) -> Summary:
-        run, calibration = self.run, self.run.calibration
-        scored = len(self) - self._table["score"].null_count
-        known = int(self._origins["known"].to_numpy().sum())
-        achieved = calibration.achieved(run.false_alarm)
-        rates = {by: found for by in ("label", "group") if len(found := self.rates(by)) > 1}
-        if not rates and len(found := self.rates("predicted_class")) > 1:
-            rates["predicted_class"] = found
-        independent = np.zeros(0) if calibration.own else self._highlights.independent_scores()
-        return Summary(
-            source=run.source,
-            images=len(self),
-            scored=scored,
-            flagged=len(self.flagged),
-            failed=len(self) - scored,
-            skipped=run.skipped,
-            known=known,
-            false_alarm=run.false_alarm,
-            false_discovery=run.false_discovery,
-            smallest_p_value=1 / calibration.steps,
-            within_one_set=calibration.own,
-            expected=achieved * (scored - known),
-            most_by_chance=drift.most_by_chance(scored - known, calibration.steps - 1, achieved),
-            drift_p_value=drift.drift_p_value(calibration.scores, independent, run.false_alarm),
-            rates=rates,
-        )
-
-    def most_unusual(self, most: int = 24) -> Iterator[tuple[Explanation, list[str]]]:
-        """Explanations of the flagged images with the highest scores, each with the paths of its near-duplicates."""
-        bursts = [burst for burst in self._highlights.bursts() if self[burst[0].row]["is_ood"]]
-        for first, *others in bursts[:most]:
-            row = self[first.row]
-            scores = detector_scores(row)
-            verdict = {name: row[name] for name in ("path", "score", "p_value", "is_ood", "predicted_class", "reason")}
-            try:
-                explanation = replace(first.explain(), **verdict, scores=scores)
-            except ImageError:  # the file has gone since it was scored
-                explanation = Explanation(**verdict, scores=scores)
-            yield explanation, [self[other.row]["path"] for other in others if self[other.row]["is_ood"]]
-
-    def copy_flagged(self, folder: StrPath, images: Images = None) -> list[Path]:
-        """Copy the flagged images into `folder`, each named by its rank. No file there is replaced.
-
-        Unless they were files of their own, give the `images` that were scored again.
+        Raises:
+            WhyoodError: The file can't be written.
         """
-        flagged = np.flatnonzero(self._table["is_ood"].fill_null(False))
-        rows = flagged[np.argsort(-self.scores[flagged], kind="stable")].tolist()
+        from whyood.report.html import write_page
+        from whyood.report.results import render_results
+
+        write_page(render_results(self, most), path)
+
+    def copy_flagged(self, folder: StrPath, images: Images | None = None) -> list[Path]:
+        """Copy the flagged images into a folder, each named by its rank. No file there is replaced.
+
+        Args:
+            folder: Where to put the copies. It is made if need be.
+            images: What was scored, in the same order. It is needed unless each image was a file of its own.
+
+        Returns:
+            The copies, the most unusual first.
+
+        Raises:
+            UsageError: `images` is needed, and was not given.
+            WhyoodError: An image can't be read, or a copy can't be written.
+        """
+        rows = self._rank_flagged()
         if images is not None:
             return copy_ranked(open_source(images), rows, folder)
-        files = [self._origins["file"][row].as_py() for row in rows]
+        files = [self._details["file"][row].as_py() for row in rows]
         if None in files:
             raise UsageError(f"{self.run.source} doesn't hold its images as files: give them again, as images=")
         paths = [Path(os.fsdecode(file)) for file in files]
         return copy_ranked([Sample(str(path), path) for path in paths], range(len(paths)), folder)
 
+    def most_unusual(self, most: int | None = None) -> list[tuple[Explanation, list[str]]]:
+        """List the flagged images that were explained when they were scored, the most unusual first.
 
-def detector_scores(row: dict[str, Any]) -> dict[str, Any]:
-    """A row's `score_<detector>` columns, by detector."""
-    return {name.removeprefix("score_"): value for name, value in row.items() if name.startswith("score_")}
+        Args:
+            most: How many to list. By default, all.
+
+        Returns:
+            Each one's explanation, with the paths of the other flagged images of its burst or group.
+        """
+        paths, found = self._table["path"], []
+        for burst in self._list_bursts() if self._explanations else ():
+            if explained := [row for row in burst if row in self._explanations]:
+                others = [paths[row].as_py() for row in burst if row != explained[0]]
+                found.append((self._explanations[explained[0]], others))
+        return found[:most]
+
+    def _rank_flagged(self) -> list[int]:
+        """List the flagged rows, the highest score first."""
+        flagged = np.flatnonzero(self._table["is_ood"].fill_null(False))
+        return flagged[np.argsort(-self.scores[flagged], kind="stable")].tolist()
+
+    def _list_bursts(self) -> list[list[int]]:
+        """Group the flagged rows by burst, with the highest score first."""
+        rows = self._rank_flagged()
+        bursts: dict[object, list[int]] = {}
+        for row, burst in zip(rows, self._details["burst"].take(pa.array(rows, pa.int64())).to_pylist(), strict=True):
+            bursts.setdefault(("alone", row) if burst is None else burst, []).append(row)
+        return list(bursts.values())
+
+
+def choose_rows_to_explain(results: Results, most: int) -> list[int]:
+    """Choose the most unusual image of each of the `most` unusual bursts."""
+    return [burst[0] for burst in results._list_bursts()[:most]] if most else []
+
+
+def add_explanations(results: Results, evidence: Mapping[int, Explanation | None]) -> Results:
+    """Return the results with an explanation for some rows. Each states its row's verdict, with or without evidence."""
+    explanations = {}
+    for number, found in evidence.items():
+        row = results[number]
+        verdict: dict[str, Any] = {name: row[name] for name in VERDICT_COLUMNS} | {"scores": pick_detector_scores(row)}
+        explanations[number] = replace(found, **verdict) if found else Explanation(**verdict)
+    return replace(results, _explanations=explanations)

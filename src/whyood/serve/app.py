@@ -18,16 +18,16 @@ from whyood.images import Sample, Source
 from whyood.monitor import Monitor
 from whyood.report import explanations
 from whyood.report.html import render
-from whyood.results.results import detector_scores
+from whyood.results.table import COLUMNS, pick_detector_scores
 from whyood.serve import uploads
-from whyood.serve.batcher import Batcher, Row
+from whyood.serve.batcher import Batcher, ScoreRow
 from whyood.serve.gate import Gate, check_token
 from whyood.serve.limits import Limits, Load
 from whyood.serve.metrics import Metrics
 
 
 class Verdict(BaseModel):
-    """An image that can't be read has an `error` and no verdict."""
+    """The verdict on one image. One that can't be read has an `error` instead."""
 
     path: str = Field(description="The file name that was sent, or the image's position.")
     score: float | None = Field(description="Higher is more unusual.")
@@ -40,10 +40,14 @@ class Verdict(BaseModel):
 
 
 class Verdicts(BaseModel):
+    """The answer to a request to score."""
+
     results: list[Verdict] = Field(description="One for each image, in the order sent.")
 
 
 class Refusal(BaseModel):
+    """Why a request was refused."""
+
     detail: str
 
 
@@ -61,11 +65,27 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 
 
 def create_app(monitor: Monitor, *, token: str | None = None, limits: Limits | None = None) -> FastAPI:
-    """An ASGI application, for one process. Without a `token` it answers loopback alone."""
+    """Make the HTTP service for a monitor.
+
+    Args:
+        monitor: A fitted monitor.
+        token: What clients must send as a bearer token. Without one, only loopback is answered.
+        limits: How much it takes on. By default, `Limits()`.
+
+    Returns:
+        An ASGI application, to run in one process.
+
+    Raises:
+        NotFittedError: The monitor has not been fitted.
+        UsageError: The token is shorter than 16 characters, or holds a space.
+
+    Example:
+        >>> app = create_app(Monitor.load("rooms.whyood", cache=False))
+    """
     check_token(token)
     if monitor.options.cache:
         raise UsageError("uploads must not reach the cache on disk: make or load the monitor with cache=False")
-    monitor.score(Image.new("RGB", (64, 64), "grey"))  # so that a model that can't run fails now
+    monitor.score(Image.new("RGB", (64, 64), "grey"), explain=0)  # so that a model that can't run fails now
     load = Load(limits or Limits())
     metrics = Metrics(monitor.false_alarm, load)
     batcher = Batcher(monitor, metrics.batches.observe)
@@ -79,18 +99,18 @@ def create_app(monitor: Monitor, *, token: str | None = None, limits: Limits | N
     # FastAPI's own documentation pages load scripts from the internet.
     app = FastAPI(title="whyood", version=version("whyood"), lifespan=lifespan, docs_url=None, redoc_url=None)
     app.add_middleware(Gate, token=token, metrics=metrics)
-    app.add_exception_handler(WhyoodError, _failed)
+    app.add_exception_handler(WhyoodError, _respond_with_error)
     guarded: dict[str, Any] = {"dependencies": [Depends(HTTPBearer(auto_error=False))] if token else []}
     uploading: dict[str, Any] = guarded | {"openapi_extra": uploads.SCHEMA, "responses": _REFUSALS}
 
     @app.post("/score", response_model=Verdicts, **uploading)
     async def score(request: Request) -> Response:
         """Judge one image, sent as the body, or several, sent as the files of a form."""
-        with load.admitted() as claim:
+        with load.admit() as claim:
             rows = await batcher.score(await uploads.read_uploads(request, load.limits, claim))
         for row in rows:
-            metrics.judged(row["is_ood"])
-        answer = {"results": [_verdict(row) for row in rows]}
+            metrics.count_verdict(row["is_ood"])
+        answer = {"results": [_nest_scores(row) for row in rows]}
         if all(row["error"] for row in rows):
             return JSONResponse({"detail": rows[0]["error"]} | answer, 422)
         return JSONResponse(answer)
@@ -98,11 +118,11 @@ def create_app(monitor: Monitor, *, token: str | None = None, limits: Limits | N
     @app.post("/explain", **uploading)
     async def explain(request: Request, format: Literal["json", "html"] = "json") -> Response:
         """One image's verdict with its evidence, as data or as a page."""
-        with load.admitted() as claim:
+        with load.admit() as claim:
             samples = await uploads.read_uploads(request, load.limits, claim)
             if len(samples) > 1:
                 raise HTTPException(400, f"explain takes one image, not {len(samples)}")
-            return await batcher.call(lambda: _explained(monitor, samples[0], format))
+            return await batcher.call(lambda: _respond_with_explanation(monitor, samples[0], format))
 
     @app.get("/monitor", **guarded)
     async def facts() -> dict[str, str]:
@@ -132,17 +152,16 @@ def create_app(monitor: Monitor, *, token: str | None = None, limits: Limits | N
     return app
 
 
-def _verdict(row: Row) -> dict[str, Any]:
-    scores = detector_scores(row)
-    return {name: value for name, value in row.items() if not name.startswith("score_")} | {"scores": scores}
+def _nest_scores(row: ScoreRow) -> dict[str, Any]:
+    return {name: row[name] for name in COLUMNS} | {"scores": pick_detector_scores(row)}
 
 
-def _explained(monitor: Monitor, sample: Sample, kind: str) -> Response:
+def _respond_with_explanation(monitor: Monitor, sample: Sample, kind: str) -> Response:
     explanation = monitor.explain(Source.of(sample.path, [sample]))
     if kind == "html":
-        return HTMLResponse(explanations.page(explanation))
+        return HTMLResponse(explanations.render_explanation(explanation))
     return JSONResponse(explanation.to_dict())
 
 
-async def _failed(_: Request, error: Exception) -> Response:
+async def _respond_with_error(_: Request, error: Exception) -> Response:
     return JSONResponse({"detail": str(error)}, 422 if isinstance(error, ImageError) else 500)

@@ -12,7 +12,7 @@ from whyood.images import Sample, Source
 from whyood.monitor import Monitor
 
 T = TypeVar("T")
-Row = dict[str, Any]
+ScoreRow = dict[str, Any]
 
 _MOST_IMAGES = 32
 
@@ -27,7 +27,7 @@ class _Job:
 
 
 class Batcher:
-    """Jobs run in the order that they came. None waits for company: batches form while the model is busy."""
+    """Runs jobs in the order that they came. None is held back: batches form while the model is busy."""
 
     def __init__(self, monitor: Monitor, on_batch: Callable[[int], None]) -> None:
         self._monitor, self._on_batch = monitor, on_batch
@@ -38,9 +38,11 @@ class Batcher:
 
     @property
     def alive(self) -> bool:
+        """Whether its thread is running."""
         return self._thread.is_alive()
 
     def start(self) -> None:
+        """Start its thread."""
         self._thread.start()
 
     def close(self) -> None:
@@ -50,10 +52,12 @@ class Batcher:
             self._changed.notify()
         self._thread.join()
 
-    async def score(self, samples: list[Sample]) -> list[Row]:
+    async def score(self, samples: list[Sample]) -> list[ScoreRow]:
+        """Score one request's images, together with any others that wait."""
         return await self._submit(_Job(samples))
 
     async def call(self, function: Callable[[], T]) -> T:
+        """Run a function in the monitor's thread, in its turn."""
         return await self._submit(_Job([], function))
 
     async def _submit(self, job: _Job) -> Any:
@@ -72,7 +76,7 @@ class Batcher:
             if not self._jobs:
                 return False
             jobs = [self._jobs.popleft()]
-            while self._jobs and _fit_together([*jobs, self._jobs[0]]):
+            while self._jobs and _can_join([*jobs, self._jobs[0]]):
                 jobs.append(self._jobs.popleft())
         if jobs := [job for job in jobs if job.answer.set_running_or_notify_cancel()]:
             self._run(jobs)
@@ -80,7 +84,7 @@ class Batcher:
 
     def _run(self, jobs: list[_Job]) -> None:
         try:
-            answers = [jobs[0].call()] if jobs[0].call else self._scored(jobs)
+            answers = [jobs[0].call()] if jobs[0].call else self._score_jobs(jobs)
         except Exception as error:
             if len(jobs) == 1:
                 jobs[0].answer.set_exception(error)
@@ -91,12 +95,12 @@ class Batcher:
         for job, answer in zip(jobs, answers, strict=True):
             job.answer.set_result(answer)
 
-    def _scored(self, jobs: list[_Job]) -> list[list[Row]]:
+    def _score_jobs(self, jobs: list[_Job]) -> list[list[ScoreRow]]:
         samples = [sample for job in jobs for sample in job.samples]
-        rows = iter(self._monitor.score(Source.of("the uploads", samples)))
+        rows = iter(self._monitor.score(Source.of("the uploads", samples), explain=0))
         self._on_batch(len(samples))
         return [[next(rows) for _ in job.samples] for job in jobs]
 
 
-def _fit_together(jobs: list[_Job]) -> bool:
+def _can_join(jobs: list[_Job]) -> bool:
     return not any(job.call for job in jobs) and sum(len(job.samples) for job in jobs) <= _MOST_IMAGES

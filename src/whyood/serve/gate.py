@@ -19,11 +19,13 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff", "X
 
 
 def check_token(token: str | None) -> None:
+    """Refuse a token that is short, or that a header can't carry."""
     if token is not None and not re.fullmatch(r"[!-~]{16,}", token):
         raise UsageError("the token must have at least 16 characters, of ASCII and without spaces")
 
 
 def is_loopback(host: str) -> bool:
+    """Tell whether a host's name or address is this machine's own."""
     try:
         address = ipaddress.ip_address(host.strip("[]"))
     except ValueError:
@@ -33,11 +35,14 @@ def is_loopback(host: str) -> bool:
 
 @dataclass
 class Gate:
+    """ASGI middleware that checks access, adds the headers of each answer, and counts it."""
+
     app: ASGIApp
     token: str | None
     metrics: Metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer one request."""
         if scope["type"] != "http":
             return await self.app(scope, receive, send)
         started, status = time.perf_counter(), 500
@@ -50,11 +55,13 @@ class Gate:
             await send(message)
 
         try:
-            await (self._refusal(scope) or self.app)(scope, receive, answer)
+            await (self._check_access(scope) or self.app)(scope, receive, answer)
         finally:  # by route, since a client could make up any number of paths
-            self.metrics.answered(getattr(scope.get("route"), "path", "other"), status, time.perf_counter() - started)
+            self.metrics.count_request(
+                getattr(scope.get("route"), "path", "other"), status, time.perf_counter() - started
+            )
 
-    def _refusal(self, scope: Scope) -> JSONResponse | None:
+    def _check_access(self, scope: Scope) -> JSONResponse | None:
         headers = Headers(scope=scope)
         if self.token is not None:
             scheme, _, given = headers.get("authorization", "").partition(" ")

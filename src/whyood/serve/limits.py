@@ -9,8 +9,17 @@ from fastapi import HTTPException
 
 @dataclass(frozen=True)
 class Limits:
+    """How much the service takes on before it refuses a request.
+
+    Args:
+        queue: The most images that are being uploaded, waiting or being scored.
+        queue_bytes: The most bytes of those.
+        request_bytes: The most bytes in one request.
+        request_images: The most images in one request.
+        upload_seconds: The longest that one upload may take.
+    """
+
     queue: int = 256
-    """Images that are being uploaded, waiting or being scored."""
     queue_bytes: int = 1_000_000_000
     request_bytes: int = 100_000_000
     request_images: int = 64
@@ -19,14 +28,14 @@ class Limits:
 
 @dataclass
 class Load:
-    """Only the event loop changes it."""
+    """The images and bytes that the service holds now. Only the event loop changes it."""
 
     limits: Limits
     images: int = 0
     size: int = 0
 
     @contextmanager
-    def admitted(self) -> Iterator[Callable[[int, int], None]]:
+    def admit(self) -> Iterator[Callable[[int, int], None]]:
         """Yield a function that claims room for more images and bytes of one request, until the block ends."""
         limits, own_images, own_size = self.limits, 0, 0
         most_images, most_bytes = min(limits.request_images, limits.queue), limits.request_bytes
@@ -36,7 +45,7 @@ class Load:
             if own_images + images > most_images:
                 raise HTTPException(413, f"a request may hold at most {most_images} images")
             if own_size + size > most_bytes:
-                raise too_large(limits)
+                raise make_too_large_error(limits)
             if self.images + images > limits.queue or self.size + size > max(limits.queue_bytes, most_bytes):
                 raise HTTPException(503, "the queue is full: try again shortly", {"Retry-After": "1"})
             own_images, own_size = own_images + images, own_size + size
@@ -48,5 +57,6 @@ class Load:
             self.images, self.size = self.images - own_images, self.size - own_size
 
 
-def too_large(limits: Limits) -> HTTPException:
+def make_too_large_error(limits: Limits) -> HTTPException:
+    """Make the answer to a request that is past the limits."""
     return HTTPException(413, f"a request may be at most {limits.request_bytes / 1e6:g} MB")

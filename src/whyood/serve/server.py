@@ -9,8 +9,8 @@ from whyood.errors import UsageError, WhyoodError
 from whyood.serve.gate import check_token, is_loopback
 
 
-def bind(host: str, port: int, token: str | None) -> socket.socket:
-    """Claim a port, or with 0 any free one. Connections wait until `run` is called."""
+def bind_port(host: str, port: int, token: str | None) -> socket.socket:
+    """Claim a port, or with 0 any free one. Connections wait until `run_server` is called."""
     check_token(token)
     try:
         family, _, _, _, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
@@ -23,7 +23,7 @@ def bind(host: str, port: int, token: str | None) -> socket.socket:
     return listener
 
 
-def run(app: FastAPI, listener: socket.socket) -> None:
+def run_server(app: FastAPI, listener: socket.socket) -> None:
     """Serve until Ctrl-C or SIGTERM, and then answer the requests that were taken on."""
     config = uvicorn.Config(app, log_level="warning", ws="none", server_header=False, timeout_graceful_shutdown=30)
     uvicorn.Server(config).run([listener])

@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect
 
 from whyood.errors import first_line
 from whyood.images import Sample
-from whyood.serve.limits import Limits, too_large
+from whyood.serve.limits import Limits, make_too_large_error
 
 _MOST_NAME = 300
 _MOST_PARTS = 1000
@@ -34,7 +34,7 @@ SCHEMA = {
 async def read_uploads(request: Request, limits: Limits, claim: Callable[[int, int], None]) -> list[Sample]:
     """The body as one image, or each file of a form. A file's name only labels its answer: it is never opened."""
     if int(request.headers.get("content-length") or 0) > limits.request_bytes:
-        raise too_large(limits)
+        raise make_too_large_error(limits)
     claim(1, 0)
     chunks = []
     try:

@@ -1,19 +1,20 @@
-"""The objects found in one image, and what finds them."""
+"""The objects found in one image."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
 
 import numpy as np
-from PIL import Image
 
 
 @dataclass(frozen=True, eq=False)
 class Detections:
-    """`boxes` (n, 4) are x1, y1, x2, y2 in pixels of the upright, unpadded image of `size` (width, height).
+    """The objects found in one image.
 
-    `concepts` (n,) index the vocabulary, and `scores` (n,) are confidences from 0 to 1. A box counts as
-    an object from a score of `threshold`, which depends on the model; fainter ones are soft evidence.
+    Args:
+        boxes: (n, 4): x1, y1, x2, y2 in pixels of the upright, unpadded image.
+        concepts: (n,) positions in the vocabulary.
+        scores: (n,) confidences from 0 to 1.
+        size: The image's (width, height).
+        threshold: The score from which a box counts as an object. Fainter ones are soft evidence.
     """
 
     boxes: np.ndarray
@@ -24,23 +25,3 @@ class Detections:
 
     def __len__(self) -> int:
         return len(self.concepts)
-
-
-class ObjectFinder(Protocol):
-    """An object detector, or a file of another one's results."""
-
-    vocabulary: tuple[str, ...]
-    side: int
-    """The shortest side at which it wants images decoded; 0 if it needs no pixels."""
-
-    @property
-    def cache_key(self) -> str | None:
-        """Equal for finders that give equal detections; None where they don't follow from the pixels."""
-
-    def prepare(self, image: Image.Image, size: tuple[int, int], path: str) -> Any:
-        """Get one image ready, in a decoding thread. Raise ImageError to give it an error row."""
-
-    def __call__(self, prepared: Sequence[Any]) -> list[Detections]: ...
-
-    def state(self) -> dict[str, Any]:
-        """What a monitor saves to get this finder back."""

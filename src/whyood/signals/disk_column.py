@@ -15,52 +15,54 @@ from whyood.errors import WhyoodError
 
 _MEMORY_BYTES = 8 << 20
 _RESIDENT_BYTES = 16 << 20
+_FILE_ATTRIBUTE = "_whyood_file"  # on a tensor that reads a `_MappedFile`
 
 
-class _Mapping(mmap.mmap):
-    """Touching one byte can make 2 MB resident, so scattered rows are read from the file instead."""
+class _MappedFile(mmap.mmap):
+    """A temporary file mapped into memory. Scattered rows are read instead: touching a byte can make 2 MB resident."""
 
     def __init__(self, descriptor: int, length: int) -> None:
-        self._descriptor, self._shown = os.dup(descriptor), 0
+        self._descriptor, self._touched = os.dup(descriptor), 0
         weakref.finalize(self, os.close, self._descriptor)
 
-    def show(self, size: int) -> None:
-        """Call this before using a run of `size` bytes. Pages given back stay in the system's file cache."""
-        self._shown += size
-        if self._shown > _RESIDENT_BYTES and hasattr(mmap, "MADV_DONTNEED"):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Become None in a copy or pickle of the tensor, which holds its values in memory."""
+        return type(None), ()
+
+    def release_pages(self, size: int) -> None:
+        """Count a run of `size` bytes that is about to be used, and give the pages back once many have been."""
+        self._touched += size
+        if self._touched > _RESIDENT_BYTES and hasattr(mmap, "MADV_DONTNEED"):
             self.madvise(mmap.MADV_DONTNEED)
-            self._shown = size
+            self._touched = size
 
     def copy(self, start: int, into: memoryview) -> None:
         if not hasattr(os, "preadv") or os.preadv(self._descriptor, [into], start) < len(into):
             into[:] = self[start : start + len(into)]
 
 
-_mappings: weakref.WeakValueDictionary[int, _Mapping] = weakref.WeakValueDictionary()
-"""By the address of the tensor that reads each."""
-
-
-def rows_of(column: Tensor, rows: slice | Tensor, out: Tensor | None = None) -> Tensor:
+def read_column_rows(column: Tensor, rows: slice | Tensor, out: Tensor | None = None) -> Tensor:
     """Some rows of any tensor. A slice shares memory; row numbers make a copy, in `out` if that is given."""
-    mapping = _mappings.get(column.data_ptr())
+    mapping = getattr(column, _FILE_ATTRIBUTE, None)
     if isinstance(rows, slice):
         if mapping is not None:
-            mapping.show(column[rows].nbytes)
+            mapping.release_pages(column[rows].nbytes)
         return column[rows]
     if mapping is None or not len(rows) or not column.is_contiguous() or rows.min() < 0 or rows.max() >= len(column):
         return torch.index_select(column, 0, rows, out=out)
     shape, size = (len(rows), *column.shape[1:]), column[0].nbytes
     out = column.new_empty(shape) if out is None else out
     raw = out.view(-1).view(torch.uint8).numpy().data
-    for place, row in enumerate(rows.tolist()):
-        mapping.copy(row * size, raw[place * size : (place + 1) * size])
+    for index, row in enumerate(rows.tolist()):
+        mapping.copy(row * size, raw[index * size : (index + 1) * size])
     return out
 
 
-class Spool:
-    """Tensors and bytes may go to the file, and anything else stays in a list."""
+class DiskColumn:
+    """One column that is being collected. Tensors and bytes may go to a file, and anything else stays in a list."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self._name = name
         self._items: list[Any] = []
         self._ends = array("q", [0])
         self._like: Tensor | None = None
@@ -69,11 +71,13 @@ class Spool:
         self._file: Any = None
 
     def extend(self, values: Tensor | Sequence[Any]) -> None:
+        """Add the values of one batch."""
         self._count += len(values)
         if isinstance(values, Tensor):
             like = torch.empty((0, *values.shape[1:]), dtype=values.dtype)
             if self._like is not None and (like.shape, like.dtype) != (self._like.shape, self._like.dtype):
-                raise WhyoodError("the inputs mix preprocessed tensors with images: give one kind")
+                first, other = (f"{tuple(rows.shape[1:])} {rows.dtype}" for rows in (self._like, like))
+                raise WhyoodError(f"the {self._name} of some images are {first}, and of others {other}")
             self._like = like
             if values.numel():
                 self._write(values.contiguous().view(-1).view(torch.uint8).numpy().data)
@@ -102,26 +106,27 @@ class Spool:
         self._memory = bytearray()
 
     def finish(self) -> Any:
-        buffer: bytearray | _Mapping = self._memory
+        """Return the whole column, mapped from its file if it has one."""
+        buffer: bytearray | _MappedFile = self._memory
         if self._file:
             self._spill()
             with self._file:
-                buffer = _Mapping(self._file.fileno(), 0)
+                buffer = _MappedFile(self._file.fileno(), 0)
         if self._like is None:
-            return _Blobs(buffer, self._ends) if len(self._ends) > 1 else self._items
+            return _ByteRuns(buffer, self._ends) if len(self._ends) > 1 else self._items
         shape = (self._count, *self._like.shape[1:])
         if not len(buffer):
             return self._like.new_empty(shape)
         column = torch.frombuffer(buffer, dtype=self._like.dtype).view(shape)
-        if isinstance(buffer, _Mapping):
-            _mappings[column.data_ptr()] = buffer
+        if isinstance(buffer, _MappedFile):
+            setattr(column, _FILE_ATTRIBUTE, buffer)
         return column
 
 
-class _Blobs(Sequence[bytes]):
+class _ByteRuns(Sequence[bytes]):
     """Runs of bytes laid end to end."""
 
-    def __init__(self, buffer: bytearray | _Mapping, bounds: Sequence[int]) -> None:
+    def __init__(self, buffer: bytearray | _MappedFile, bounds: Sequence[int]) -> None:
         self._buffer, self._bounds = buffer, bounds
 
     def __len__(self) -> int:
@@ -136,7 +141,7 @@ class _Blobs(Sequence[bytes]):
         if isinstance(row, range):
             return [self[number] for number in row]
         start, end = self._bounds[row], self._bounds[row + 1]
-        if not isinstance(self._buffer, _Mapping):
+        if not isinstance(self._buffer, _MappedFile):
             return bytes(self._buffer[start:end])
         self._buffer.copy(start, memoryview(found := bytearray(end - start)))
         return bytes(found)

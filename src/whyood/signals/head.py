@@ -11,7 +11,7 @@ from whyood.errors import WhyoodError
 
 @dataclass(frozen=True, eq=False)
 class Head:
-    """`weight` is (K, D) and `bias` (K,), both float32 on the CPU."""
+    """A linear layer, whose `weight` (K, D) and `bias` (K,) are float32 on the CPU."""
 
     weight: Tensor
     bias: Tensor
@@ -40,6 +40,12 @@ class Head:
 
     def __len__(self) -> int:
         return len(self.bias)
+
+    def expand_single_logit(self) -> "Head":
+        """Turn one sigmoid logit z into the two logits −z/2 and z/2, whose softmax is the same."""
+        if len(self) > 1:
+            return self
+        return Head(torch.cat([-self.weight, self.weight]) / 2, torch.cat([-self.bias, self.bias]) / 2)
 
     def state(self) -> dict[str, Tensor]:
         """What `Head(**state)` takes."""

@@ -31,11 +31,16 @@ class Need(Flag):
 class Tap:
     """A request for inner layers, each reduced while the model runs.
 
-    `reduce` gets one layer's float32 map (images, channels, height, width) and returns a tensor with a
-    row for each image. `layers` are names of modules, positions in `Network.stages`, depths above 0.0 and up to
-    1.0 among those stages, or "pixels" for the input with 1 as white; None is every stage.
-    Equal keys must mean equal requests. A `cached` tap's results are kept on disk between runs, so
-    its key must change whenever `reduce` does.
+    Args:
+        key: Its name in `Signals.taps`. Equal keys must mean equal requests.
+        reduce: Takes one layer's float32 map (images, channels, height, width), and returns a tensor with a row for
+            each image.
+        layers: Names of modules, positions in `Network.stages`, depths above 0.0 and up to 1.0 among those stages, or
+            "pixels" for the input with 1 as white. With None, every stage.
+        cached: Whether its results are kept on disk between runs. The key must then change whenever `reduce` does.
+
+    Example:
+        >>> Tap("channel means 1", lambda maps: maps.mean((2, 3)), layers=(0.5,))
     """
 
     key: str
@@ -63,7 +68,7 @@ class Signals:
     """(N,) int64 class numbers, which index `logits` where there are any."""
     digests: Tensor | None = None
     """(N,) int64 hashes of the images' content."""
-    sketches: Tensor | None = None
+    grey16: Tensor | None = None
     """(N, 256) uint8: each whole frame at 16 x 16 in grey, for telling near-duplicates."""
     groups: Tensor | None = None
     """(N,) int64. Images with one number are not independent, and stay on one side of any split."""
@@ -81,7 +86,7 @@ class Signals:
         return next((len(column) for column in (*self.columns().values(), *tapped)), 0)
 
     def __getitem__(self, rows: slice | Tensor | Sequence[int]) -> "Signals":
-        """A slice shares memory; row numbers make a copy."""
+        """Return some rows. A slice shares memory; row numbers make a copy."""
         index = rows if isinstance(rows, slice) else torch.as_tensor(rows, dtype=torch.int64)
 
         def pick(column: Any) -> Any:
@@ -94,19 +99,21 @@ class Signals:
         return Signals(**{name: pick(column) for name, column in self.columns().items()}, taps=taps)
 
     def only(self, needs: Need, taps: Sequence[Tap] = ()) -> "Signals":
-        """Without the large fields that aren't asked for."""
+        """Return the signals without the large fields that aren't asked for."""
         large = (Need.FEATURES, Need.LOGITS, Need.MAPS, Need.PIXELS, Need.OBJECTS)
         dropped: dict[str, Any] = {str(need.name).lower(): None for need in large if need not in needs}
         return replace(self, **dropped, taps={tap.key: self.taps[tap.key] for tap in taps})
 
-    def measured(self) -> list[Tensor]:
+    def list_model_outputs(self) -> list[Tensor]:
         """The tensors that came out of a model."""
         tapped = (layer for layers in self.taps.values() for layer in layers)
         return [tensor for tensor in (self.features, self.logits, self.maps, *tapped) if tensor is not None]
 
-    def finite_rows(self) -> Tensor:
+    def find_finite_rows(self) -> Tensor:
         """Which images have no NaN or infinity. A sum finds either, much faster than a test of each value."""
-        sums = [tensor.flatten(1).sum(1, dtype=torch.float32) for tensor in self.measured() if tensor.ndim > 1]
+        sums = [
+            tensor.flatten(1).sum(1, dtype=torch.float32) for tensor in self.list_model_outputs() if tensor.ndim > 1
+        ]
         return torch.stack(sums).isfinite().all(0) if sums else torch.ones(len(self), dtype=torch.bool)
 
     def require(self, name: str) -> Tensor:

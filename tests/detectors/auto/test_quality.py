@@ -6,7 +6,7 @@ from torch.nn.functional import avg_pool2d
 
 from tests.detectors.auto.examples import features, noise, signals
 from whyood.detectors.auto import Auto
-from whyood.detectors.auto.quality import measure
+from whyood.detectors.auto.quality import measure_quality
 from whyood.detectors.auto.whole import UNLIKE
 
 
@@ -17,20 +17,20 @@ def photos(count, seed=0):
 
 
 def reason(normal, new, kind=0):
-    fitted = Auto().fit(signals(features([0] * len(normal)), quality=measure(normal)))
-    return fitted.reasons(signals(features([kind], 0.1, seed=1), quality=measure(new)))[0]
+    fitted = Auto().fit(signals(features([0] * len(normal)), quality=measure_quality(normal)))
+    return fitted.reasons(signals(features([kind], 0.1, seed=1), quality=measure_quality(new)))[0]
 
 
 def test_measures_by_hand():
     ramp = torch.arange(8.0).expand(1, 3, 8, 8) / 7
-    dark, blown, blurred, noisy = measure(ramp)[0].tolist()
+    dark, blown, blurred, noisy = measure_quality(ramp)[0].tolist()
     assert (dark, blown) == pytest.approx((-math.log(math.sqrt(17.5) / 7 + 0.01), 1 / 8))
     assert blurred == -noisy == pytest.approx(math.log(4))
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 50), (8, 8)])
 def test_blank_and_tiny_inputs_are_finite(shape):
-    assert measure(torch.zeros(1, 1, *shape)).isfinite().all()
+    assert measure_quality(torch.zeros(1, 1, *shape)).isfinite().all()
 
 
 @pytest.mark.parametrize(

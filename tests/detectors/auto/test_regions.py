@@ -7,16 +7,16 @@ from tests.detectors.auto.examples import features, maps, noise, signals
 from tests.support import data
 from tests.support.defects import with_defect
 from whyood import Monitor
-from whyood.detectors import create
+from whyood.detectors import create_detector
 from whyood.detectors.auto import Auto
 from whyood.detectors.auto.whole import UNLIKE
 from whyood.detectors.patch import Patch, Region
-from whyood.detectors.patch.tap import pack, unpack
-from whyood.detectors.patch.uniformity import narrowness
+from whyood.detectors.patch.tap import pack_patches, unpack_patches
+from whyood.detectors.patch.uniformity import measure_uniformity
 from whyood.errors import UsageError
 from whyood.images import decode
 from whyood.models.preprocess import IMAGENET
-from whyood.report.views.region import draw, window
+from whyood.report.views.region import draw, find_seen_box
 
 
 def spotted(strength=2.0):
@@ -32,12 +32,12 @@ def alike():
 
 def test_packing_is_small_and_keeps_directions():
     wide = noise(2, 384, 32, 32)
-    packed = pack(wide)
+    packed = pack_patches(wide)
     assert (packed.shape, packed.dtype) == ((2, 16, 16, 128), torch.int8)
-    assert (pack(wide * 1024) == packed).all()
+    assert (pack_patches(wide * 1024) == packed).all()
     narrow = noise(1, 20, 3, 5)
     torch.testing.assert_close(
-        unpack(pack(narrow)), (narrow / narrow.norm(dim=1)).permute(0, 2, 3, 1), atol=5e-3, rtol=0
+        unpack_patches(pack_patches(narrow)), (narrow / narrow.norm(dim=1)).permute(0, 2, 3, 1), atol=5e-3, rtol=0
     )
 
 
@@ -45,15 +45,15 @@ def test_the_projection_never_changes():
     """Saved monitors and cached patches depend on it. Its first row is the first random column, scaled."""
     column = torch.from_numpy(np.random.RandomState(0).standard_normal((384, 128))[:, 0]).float()
     assert column[0] == pytest.approx(1.764052)
-    assert pack(column.view(1, 384, 1, 1)).flatten().tolist() == [127] + [0] * 127
+    assert pack_patches(column.view(1, 384, 1, 1)).flatten().tolist() == [127] + [0] * 127
 
 
 def test_narrowness_by_hand():
     def pair(distance):
         return torch.tensor([[1, 0], [1 - distance, (1 - (1 - distance) ** 2) ** 0.5]])
 
-    assert [narrowness(pair(d), None, None) for d in (0.1, 0.4, 0.9)] == pytest.approx([1, 0.5, 0], abs=1e-4)
-    assert narrowness(torch.cat([pair(0.1), -pair(0.1)]), torch.tensor([0, 0, 1, 1]), None) == 1
+    assert [measure_uniformity(pair(d), None, None) for d in (0.1, 0.4, 0.9)] == pytest.approx([1, 0.5, 0], abs=1e-4)
+    assert measure_uniformity(torch.cat([pair(0.1), -pair(0.1)]), torch.tensor([0, 0, 1, 1]), None) == 1
 
 
 def test_a_spot_is_named_and_mapped(alike):
@@ -93,14 +93,14 @@ def test_patch_alone_on_layers_of_two_sizes():
 @pytest.mark.parametrize("spec", ["patch:prototypes=0", "patch:detail=2"])
 def test_bad_settings(spec):
     with pytest.raises(UsageError, match="must be"):
-        create(spec)
+        create_detector(spec)
 
 
 def test_the_view_colours_the_peak_within_a_centre_crop():
     heat, picture = np.zeros((4, 4), np.float32), Image.new("RGB", (400, 200))
     heat[0, 3] = 2
     region = Region(heat, IMAGENET)
-    assert window(region, picture).ravel().tolist() == [0.28125, 0.0625, 0.71875, 0.9375]
+    assert find_seen_box(region, picture).ravel().tolist() == [0.28125, 0.0625, 0.71875, 0.9375]
     (section,) = draw(region, picture)
     shown = np.asarray(section.rows[0].tiles[0].image).astype(int)
     rows, columns = np.nonzero(shown[..., 0] - shown[..., 2] > 60)

@@ -6,10 +6,11 @@ import torch
 
 from tests.detectors.auto.examples import GRID, features, maps, noise, signals
 from whyood.detectors import Context, Signals, Store
-from whyood.detectors.auto import Auto, whole
-from whyood.detectors.auto.isolation import isolation
-from whyood.detectors.auto.votes import fit_votes, kernel, squared_distances
-from whyood.detectors.auto.whole import UNLIKE, Whole
+from whyood.detectors.auto import Auto
+from whyood.detectors.auto.isolation import score_isolation
+from whyood.detectors.auto.settings import AutoSettings
+from whyood.detectors.auto.votes import apply_kernel, compute_squared_distances, fit_votes
+from whyood.detectors.auto.whole import UNLIKE, WholeImage
 from whyood.errors import UnsuitedError
 from whyood.evaluation.metrics import auroc
 
@@ -26,12 +27,12 @@ def test_votes_of_two_images_by_hand():
 def test_left_out_votes_are_those_of_a_fit_without_the_group():
     rows, classes = noise(30, 5) / 3, torch.arange(30) % 3
     groups = torch.tensor([7, 7, 7, 2, 2, 9, 7, *range(10, 31), 4, 4])
-    distances = squared_distances(rows, rows)
+    distances = compute_squared_distances(rows, rows)
     votes = fit_votes(distances, classes, groups)[1]
     for group in (7, 2, 9, 4):
         rest = groups != group
         weights = fit_votes(distances[rest][:, rest], classes[rest], groups[rest])[0]
-        torch.testing.assert_close(votes[~rest], kernel(distances[~rest][:, rest]) @ weights, atol=1e-4, rtol=0)
+        torch.testing.assert_close(votes[~rest], apply_kernel(distances[~rest][:, rest]) @ weights, atol=1e-4, rtol=0)
 
 
 def test_reasons_tell_between_classes_from_far_away():
@@ -42,7 +43,7 @@ def test_reasons_tell_between_classes_from_far_away():
 
 
 def test_clusters_stand_in_for_labels_only_where_they_are_plain():
-    kinds, blob = (Whole(layout=False).fit(features=features(c)) for c in (LABELS, [0] * 240))
+    kinds, blob = (WholeImage(layout=False).fit(features=features(c)) for c in (LABELS, [0] * 240))
     assert (len(kinds.weights_), len(blob.weights_)) == (3, 1)
     between = Signals(features([0], 0.08) + features([2], 0.08, seed=1))
     assert kinds.reasons(between) == ["between two kinds of normal image"]
@@ -58,7 +59,7 @@ def test_layout_is_used_where_it_tells_the_classes_apart_better():
     fitted = Auto().fit(signals(features([0] * 240), shapes(LABELS, 0), labels=LABELS))
     normal, unusual = (signals(features([0] * 30, seed=1), shapes(c, 1)) for c in (LABELS[:30], [3] * 30))
     assert auroc(fitted.score(normal), fitted.score(unusual)) > 0.99
-    assert Whole().fit(signals(features(LABELS), shapes(LABELS, 0), labels=LABELS)).layout_ == 0
+    assert WholeImage().fit(signals(features(LABELS), shapes(LABELS, 0), labels=LABELS)).layout_ == 0
 
 
 def test_frames_of_one_group_do_not_vouch_for_each_other():
@@ -72,13 +73,13 @@ def test_frames_of_one_group_do_not_vouch_for_each_other():
 
 def test_a_few_foreign_images_do_not_become_a_kind():
     rows = torch.cat([features([0] * 380), features([1] * 20, 0.05)])
-    assert len(Whole(layout=False).fit(features=rows).weights_) == 1
+    assert len(WholeImage(layout=False).fit(features=rows).weights_) == 1
 
 
 @pytest.mark.parametrize("labelled", [False, True])
 def test_isolation_finds_a_tight_foreign_clump_among_classes(labelled):
     rows = torch.cat([features(LABELS), features([9] * 12, 0.01)])
-    scores = isolation(Store(Signals(rows, labels=torch.arange(252) % 3 if labelled else None)))
+    scores = score_isolation(Store(Signals(rows, labels=torch.arange(252) % 3 if labelled else None)))
     assert scores[240:].min() > scores[:240].max()
 
 
@@ -115,10 +116,9 @@ def test_few_images(count, classes):
 
 
 def test_a_large_set_is_capped_and_keeps_its_rare_class(monkeypatch):
-    monkeypatch.setattr(whole, "_MOST_VOTERS", 200)
-    monkeypatch.setattr(whole, "_MOST_ROWS", 500)
+    monkeypatch.setattr(WholeImage, "constants", AutoSettings(most_voters=200, most_rows=500))
     labels = torch.cat([torch.arange(50_000) % 2, torch.full((40,), 2)])
-    fitted = Whole(layout=False).fit(features=features(labels), labels=labels)
+    fitted = WholeImage(layout=False).fit(features=features(labels), labels=labels)
     assert (fitted.bank_.shape, fitted.weights_.shape) == ((500, 48), (3, 200))
     rare, unknown = (fitted.score(features=features([number] * 50, seed=1)) for number in (2, 3))
     assert auroc(rare, unknown) > 0.99

@@ -8,7 +8,7 @@ import torch
 from pytest import approx
 from torch import nn
 
-from whyood.detectors import ODIN, AdaSCALE, Context, Gram, create
+from whyood.detectors import ODIN, AdaSCALE, Context, Gram, create_detector
 from whyood.models.network import Network
 from whyood.models.preprocess import Preprocess
 
@@ -37,7 +37,7 @@ def lse(*values):
 )
 def test_from_probabilities_of_three_six_and_one_tenths(spec, expected):
     arrays = {"logits": np.log([[3, 6, 1]]), "features": [[2, -3]]}
-    assert create(spec).fit(**arrays).score(**arrays) == approx([expected], rel=1e-6)
+    assert create_detector(spec).fit(**arrays).score(**arrays) == approx([expected], rel=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -54,12 +54,12 @@ def test_from_probabilities_of_three_six_and_one_tenths(spec, expected):
     ],
 )
 def test_from_a_head(spec, expected):
-    detector = create(spec).fit(features=[[3, 2, 1, 0]] * 2, head=HEAD)
+    detector = create_detector(spec).fit(features=[[3, 2, 1, 0]] * 2, head=HEAD)
     assert detector.score(features=FEATURES) == approx([expected], rel=1e-6)
 
 
 def test_ash_shares_the_last_place_among_ties():
-    detector = create("ash:variant=p,percentile=50").fit(features=FEATURES, head=HEAD)
+    detector = create_detector("ash:variant=p,percentile=50").fit(features=FEATURES, head=HEAD)
     assert detector.score(features=[[4, 2, 2, 0]]) == approx([-lse(4 + 2 + 0.5, 1)])
 
 
@@ -73,16 +73,18 @@ def test_ash_shares_the_last_place_among_ties():
     ],
 )
 def test_mahalanobis(spec, expected):
-    detector = create(spec).fit(features=SQUARES, labels=[0] * 4 + [1] * 4)
+    detector = create_detector(spec).fit(features=SQUARES, labels=[0] * 4 + [1] * 4)
     assert detector.score(features=[[3, 2]]) == approx([expected])
 
 
 def test_mahalanobis_plus_plus_sees_directions_alone():
     """At unit length, class 0 is (0.7 ± 0.1, 0.7 ∓ 0.1) and class 1 its mirror image: Σ = 0.01·I."""
     arrays = {"features": [[3, 4], [40, 30], [-6, 8], [-4, 3]], "labels": [0, 0, 1, 1]}
-    assert create("mds++:shrinkage=0").fit(**arrays).score(features=[[7, 0]]) == approx([9 + 49], rel=1e-5)
+    assert create_detector("mds++:shrinkage=0").fit(**arrays).score(features=[[7, 0]]) == approx([9 + 49], rel=1e-5)
     background = 1 / 0.5 + 0.49 / 0.01
-    assert create("rmds++:shrinkage=0").fit(**arrays).score(features=[[7, 0]]) == approx([58 - background], rel=1e-5)
+    assert create_detector("rmds++:shrinkage=0").fit(**arrays).score(features=[[7, 0]]) == approx(
+        [58 - background], rel=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -96,30 +98,32 @@ def test_mahalanobis_plus_plus_sees_directions_alone():
     ],
 )
 def test_from_directions(spec, expected):
-    detector = create(spec).fit(features=[[2, 0], [0, 3], [-4, 0]])
+    detector = create_detector(spec).fit(features=[[2, 0], [0, 3], [-4, 0]])
     assert detector.score(features=[[5, 0]]) == approx([expected], abs=1e-6)
 
 
 def test_klm_skips_a_class_that_is_never_predicted():
-    detector = create("klm").fit(logits=np.log([[6, 3, 1], [8, 1, 1], [1, 8, 1]]))  # d_0 = 0.7, 0.2, 0.1
+    detector = create_detector("klm").fit(logits=np.log([[6, 3, 1], [8, 1, 1], [1, 8, 1]]))  # d_0 = 0.7, 0.2, 0.1
     expected = 0.2 * log(0.2 / 0.7) + 0.1 * log(0.1 / 0.2) + 0.7 * log(0.7 / 0.1)
     assert detector.score(logits=np.log([[2, 1, 7]])) == approx([expected])
 
 
 def test_vim():
     """o = (−1, 0), so h − o = (4, ±1): the residual is the second feature, and α = 4/1."""
-    detector = create("vim:d=1").fit(features=[[3, 1], [3, -1]], head=([[1, 0], [-1, 0]], [1, -1]))
+    detector = create_detector("vim:d=1").fit(features=[[3, 1], [3, -1]], head=([[1, 0], [-1, 0]], [1, -1]))
     assert detector.score(features=[[1, 3]]) == approx([4 * 3 - lse(2, -2)])
 
 
 def test_she_stores_correct_images_or_else_all():
     train = {"features": [[1, 0], [3, 0], [0, 50], [0, 4]], "logits": [[1, 0], [1, 0], [0, 1], [1, 0]]}
-    detector = create("she").fit(**train, labels=[0, 0, 0, 1])
+    detector = create_detector("she").fit(**train, labels=[0, 0, 0, 1])
     assert detector.score(features=[[1, 1], [1, 1]], logits=[[1, 0], [0, 1]]) == approx([-2, -4])
 
 
 def test_nnguide():
-    detector = create("nnguide:k=2").fit(features=[[1, 0], [0, 2], [-1, 0]], logits=[[e, -99] for e in (2, 3, 5)])
+    detector = create_detector("nnguide:k=2").fit(
+        features=[[1, 0], [0, 2], [-1, 0]], logits=[[e, -99] for e in (2, 3, 5)]
+    )
     assert detector.score(features=[[3, 4]], logits=[[4, -99]]) == approx([-4 * (0.6 * 2 + 0.8 * 3) / 2])
 
 
@@ -128,9 +132,9 @@ def test_fnrd():
     maps = np.arange(4.0).reshape(1, 1, 2, 2) + np.reshape([0, 1, 10], (3, 1, 1, 1))
     train = {"features": [[-3, 0], [-1, 2], [5, 5]], "logits": [[1, 0]] * 3, "layers": [maps], "labels": [0, 0, 1]}
     new = {"features": [[-0.5, 2]] * 2, "logits": [[1, 0], [0, 1]], "layers": [[[[[0, 2], [1, 9]]]] * 2]}
-    assert create("fnrd").fit(**train).score(**new) == approx([3 / 6, 1])
-    assert create("fnrd:grid=1").fit(**train).score(**new) == approx([2 / 3, 1])
-    assert create("fnrd:grid=0").fit(**train).score(**new) == approx([1 / 2, 1])
+    assert create_detector("fnrd").fit(**train).score(**new) == approx([3 / 6, 1])
+    assert create_detector("fnrd:grid=1").fit(**train).score(**new) == approx([2 / 3, 1])
+    assert create_detector("fnrd:grid=0").fit(**train).score(**new) == approx([1 / 2, 1])
 
 
 def test_gram():
@@ -178,5 +182,5 @@ def test_adascale():
 
 
 def test_she_with_many_classes():
-    detector = create("she").fit(features=np.arange(40)[:, None], logits=np.eye(40))
+    detector = create_detector("she").fit(features=np.arange(40)[:, None], logits=np.eye(40))
     assert detector.score(features=[[2], [3]], logits=np.eye(40)[[5, 39]]) == approx([-10, -117])

@@ -6,13 +6,13 @@ import torch
 from torch import nn
 
 from tests.support.peer_detectors import Rows, fit_peer, fit_peer_gram
-from whyood.detectors import ODIN, Context, Gram, Store, create
+from whyood.detectors import ODIN, Context, Gram, Store, create_detector
 
 peer = pytest.importorskip("pytorch_ood.detector")
 
 
 def ours(spec, train, new, head):
-    detector = create(spec).fit(features=train.features, logits=train.logits, labels=train.labels, head=head)
+    detector = create_detector(spec).fit(features=train.features, logits=train.logits, labels=train.labels, head=head)
     return detector.score(features=new.features, logits=new.logits)
 
 
@@ -97,7 +97,7 @@ def test_odin(real, temperature, epsilon):
     context = Context(network.head, network)
     odin, still = (ODIN(temperature, step).fit(context=context, pixels=pixels) for step in (epsilon, 0))
     expected = peer.ODIN(network.module, None, epsilon, temperature, list(network.preprocess.std))
-    expected = expected.predict(network.inputs(pixels))
+    expected = expected.predict(network.normalise(pixels))
     assert_same(odin.score(pixels=pixels), expected, 5e-3)
     with pytest.raises(AssertionError):
         assert_same(still.score(pixels=pixels), expected, 5e-3)
@@ -109,10 +109,10 @@ def test_gram(real):
     pixels, labels, new = real.train_pixels[:80], real.train.labels[:80], real.new_pixels[::5]
     stages = [nn.Sequential(model.conv1, model.bn1, model.act1, model.maxpool, model.layer1), model.layer2]
     top = nn.Sequential(model.layer3, model.layer4, model.global_pool, model.fc)
-    expected = fit_peer_gram(stages, top, network.inputs(pixels), labels, len(real.head.bias), holdout=0)
+    expected = fit_peer_gram(stages, top, network.normalise(pixels), labels, len(real.head.bias), holdout=0)
 
     gram = Gram(layers=("layer1", "layer2"), holdout=0)
     train = network.run(pixels, taps=gram.taps)
     gram.fit(Store(train).with_columns(labels=labels), head=real.head)
-    found, expected = gram.score(network.run(new, taps=gram.taps)), expected.predict(network.inputs(new))
+    found, expected = gram.score(network.run(new, taps=gram.taps)), expected.predict(network.normalise(new))
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)

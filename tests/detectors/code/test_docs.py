@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from whyood.detectors import CODE, create
+from whyood.detectors import CODE, create_detector
 from whyood.detectors.settings import format_value
 
 PAGE = (Path(__file__).parents[3] / "docs" / "patterns.md").read_text(encoding="utf-8")
@@ -17,4 +17,4 @@ def test_the_example_runs():
 def test_the_settings_are_listed_with_their_defaults():
     listed = dict(re.findall(r"^\| `(\w+)=([\w.]+)` \|", PAGE, re.MULTILINE))
     assert listed == {key: format_value(value) for key, value in CODE().settings().items()}
-    assert all(create(spec).spec != "code" for spec in re.findall(r"`(code:.*?)`", PAGE))
+    assert all(create_detector(spec).spec != "code" for spec in re.findall(r"`(code:.*?)`", PAGE))

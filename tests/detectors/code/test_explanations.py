@@ -11,9 +11,9 @@ from torch import nn
 from tests.detectors.code.toys import by_hand, opened, planted, with_peaks
 from whyood.detectors import CODE, Context, Need, Signals
 from whyood.detectors.code import references, saliency
-from whyood.detectors.code.pictures import picture_of
-from whyood.detectors.contract.fixture import make_world
-from whyood.images import thumbnail
+from whyood.detectors.code.pictures import encode_picture
+from whyood.detectors.contract.fixture import make_fixture
+from whyood.images import make_thumbnail
 from whyood.models.network import Network
 from whyood.models.preprocess import Preprocess
 
@@ -22,7 +22,7 @@ ANIMALS = Context(classes=("cat", "dog", "owl"))
 
 @pytest.fixture(scope="module")
 def world():
-    found = make_world(CODE())
+    found = make_fixture(CODE())
     return replace(found, train=found.train[:50])
 
 
@@ -92,21 +92,21 @@ def test_smoothgrad_of_a_linear_model_is_its_blurred_weights():
     with torch.no_grad():
         first.weight[0], first.weight[1] = 1, torch.tensor([-3.0, 0, 6]).view(3, 1, 1)
     network = Network(nn.Sequential(first, nn.AdaptiveAvgPool2d(1), nn.Flatten()), Preprocess((32, 32)))
-    heat = saliency.smoothgrad(network, noise_images(1)[0], torch.eye(2), torch.tensor([6, 9]), 3, 0)
+    heat = saliency.compute_smoothgrad(network, noise_images(1)[0], torch.eye(2), torch.tensor([6, 9]), 3, 0)
     assert (heat[0, 12, 20], heat[1, 20, 12], heat[0, 20, 12]) == pytest.approx((1, 3, 0), abs=1e-5)
     expected = np.zeros((32, 32), bool)
     expected[8:16, 16:24] = True
-    assert np.array_equal(saliency.region(heat[0]), expected)
+    assert np.array_equal(saliency.find_region(heat[0]), expected)
 
 
 def test_smoothgrad_follows_content_and_seed_under_any_mode():
     network, images, kernels, cells = cell_network(), noise_images(2), torch.eye(6)[:2], torch.tensor([0, 5])
-    first = saliency.smoothgrad(network, images[1], kernels, cells, 4, 0)
+    first = saliency.compute_smoothgrad(network, images[1], kernels, cells, 4, 0)
     with torch.inference_mode():
-        alone = saliency.smoothgrad(network, images[1].clone(), kernels[1:].clone(), cells[1:], 4, 0)
+        alone = saliency.compute_smoothgrad(network, images[1].clone(), kernels[1:].clone(), cells[1:], 4, 0)
     assert np.array_equal(alone[0], first[1])
     for samples, seed in ((4, 1), (5, 0)):
-        assert not np.allclose(saliency.smoothgrad(network, images[1], kernels, cells, samples, seed), first)
+        assert not np.allclose(saliency.compute_smoothgrad(network, images[1], kernels, cells, samples, seed), first)
 
 
 @given(st.integers(0, 999))
@@ -116,14 +116,14 @@ def test_otsu_leaves_the_least_variance_within(seed):
     def within(threshold):
         return sum(part.var() * part.size for part in (values[values > threshold], values[values <= threshold]))
 
-    assert within(saliency.otsu(values)) <= 1.01 * min(map(within, np.unique(values)[:-1]))
+    assert within(saliency.find_otsu_threshold(values)) <= 1.01 * min(map(within, np.unique(values)[:-1]))
 
 
 def test_a_region_is_the_largest_hot_part():
     heat = np.zeros((6, 6))
-    assert not saliency.region(heat).any()
+    assert not saliency.find_region(heat).any()
     heat[0, 0], heat[3:5, 3:5] = 1.2, 1
-    assert np.array_equal(saliency.region(heat), heat == 1)
+    assert np.array_equal(saliency.find_region(heat), heat == 1)
 
 
 def test_masks_lie_on_the_cell_that_matched():
@@ -165,8 +165,8 @@ def test_explanations_survive_saving(world, tmp_path, traced):
 
 
 def test_smoothgrad_runs_only_for_what_is_shown(world, monkeypatch):
-    calls, smoothgrad = [], saliency.smoothgrad
-    monkeypatch.setattr(saliency, "smoothgrad", lambda *arguments: calls.append(1) or smoothgrad(*arguments))
+    calls, smoothgrad = [], saliency.compute_smoothgrad
+    monkeypatch.setattr(saliency, "compute_smoothgrad", lambda *arguments: calls.append(1) or smoothgrad(*arguments))
     fitted = CODE(epochs=2, threshold=0.01).fit(world.train, world.context)
     fitted.score(world.normal), fitted.reasons(world.normal)
     CODE(epochs=2, samples=0).fit(world.train, world.context).explain(world.normal[:1])
@@ -194,5 +194,5 @@ def test_pictures_shrink_as_patterns_grow_many(monkeypatch):
 
 @pytest.mark.parametrize(("resize", "shape"), [(None, (32, 64)), ((40, 40), (32, 64)), (40, (32, 32))])
 def test_a_squeezed_input_is_shown_in_the_scenes_proportions(resize, shape):
-    one = Signals(pixels=noise_images(1), thumbnails=[thumbnail(Image.new("RGB", (600, 300)))])
-    assert opened(picture_of(one, Preprocess((32, 32), resize), 224)).shape[:2] == shape
+    one = Signals(pixels=noise_images(1), thumbnails=[make_thumbnail(Image.new("RGB", (600, 300)))])
+    assert opened(encode_picture(one, Preprocess((32, 32), resize), 224)).shape[:2] == shape

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from tests.detectors.code.toys import by_hand, planted, with_peaks
-from whyood.detectors import CODE, Context, Signals, Store, create
+from whyood.detectors import CODE, Context, Signals, Store, create_detector
 from whyood.detectors.code import calibration, matching
 from whyood.detectors.contract import check_detector
-from whyood.detectors.contract.fixture import make_world
+from whyood.detectors.contract.fixture import make_fixture
 from whyood.errors import UnsuitedError, UsageError, WhyoodError
 
 PEAKS = with_peaks([12, 10, 6, 4], [12, 10, 6, 4], [12, 10, 6, 4])
@@ -39,14 +39,14 @@ def test_calibration_is_of_each_class_own_peaks():
 @given(st.integers(0, 999), st.integers(5, 200), st.sampled_from(["normal", "exponential", "standard_cauchy"]))
 def test_logistic_fit_is_scipys(seed, count, shape):
     peaks = 3 + 2 * getattr(np.random.default_rng(seed), shape)(size=(count, 1))
-    found = [value.item() for value in calibration.logistic(torch.from_numpy(peaks))]
+    found = [value.item() for value in calibration.fit_logistic(torch.from_numpy(peaks))]
     np.testing.assert_allclose(found, stats.logistic.fit(peaks), rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("fit", [calibration.moments, calibration.logistic])
+@pytest.mark.parametrize("fit", [calibration.fit_moments, calibration.fit_logistic])
 def test_without_spread_rounding_does_not_make_a_pattern_missing(fit):
     location, scale = fit(torch.tensor([[7.0, 0.0]] * 5).double())
-    assert calibration.confidence(torch.tensor([6.999, 0.0]), location, scale).tolist() == pytest.approx(
+    assert calibration.compute_confidence(torch.tensor([6.999, 0.0]), location, scale).tolist() == pytest.approx(
         [0.5] * 2, 0.01
     )
 
@@ -56,7 +56,7 @@ def test_peaks_with_few_kernels_and_many(monkeypatch, kernels):
     monkeypatch.setattr(matching, "_VALUES_AT_ONCE", 1000)
     maps, weights = torch.randn(9, 16, 3, 4).bfloat16(), torch.randn(kernels, 16)
     expected = torch.einsum("kc,nchw->nkhw", weights, maps.float()).amax((2, 3))
-    torch.testing.assert_close(matching.peaks(maps, weights), expected)
+    torch.testing.assert_close(matching.find_peaks(maps, weights), expected)
 
 
 def test_one_class_needs_neither_labels_nor_logits():
@@ -89,7 +89,7 @@ def test_fit_follows_content_and_not_order_or_storage():
 
 @pytest.fixture(scope="module")
 def world():
-    return make_world(CODE())
+    return make_fixture(CODE())
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,9 @@ def test_each_setting_moves_the_scores(world, setting):
     train = world.train[:48]
     maps = Signals(**{**train.columns(), "maps": train.maps * 30})  # sharp enough for patterns to crowd
     train = train if "augment" in setting else maps
-    plain, changed = (create(spec).fit(train, world.context).score(train) for spec in ("code", f"code:{setting}"))
+    plain, changed = (
+        create_detector(spec).fit(train, world.context).score(train) for spec in ("code", f"code:{setting}")
+    )
     assert np.abs(plain - changed).max() > 1e-4
 
 
@@ -129,7 +131,7 @@ def test_the_papers_settings_meet_the_contract():
 @pytest.mark.parametrize("setting", ["patterns=0", "window=2", "epochs=0", "rate=0", "validation=1", "threshold=1"])
 def test_settings_out_of_range(setting):
     with pytest.raises(UsageError, match=setting.partition("=")[0]):
-        create(f"code:{setting}")
+        create_detector(f"code:{setting}")
 
 
 def test_refusals():

@@ -17,7 +17,7 @@ def test_by_hand():
     scores = np.array([[5, 30], [3, 70]])
     assert fusion.standardise(scores) == pytest.approx(np.array([[1.349, 0], [0, 2.698]]))
     assert fusion.combine(scores) == pytest.approx([math.log((math.exp(z) + 1) / 2) for z in (1.349, 2.698)])
-    assert fusion.leaders(scores).tolist() == [0, 1]
+    assert fusion.find_leaders(scores).tolist() == [0, 1]
 
 
 def test_log_weights_shift_columns_of_any_length():

@@ -3,9 +3,8 @@
 import pytest
 import torch
 
-from whyood.detectors.numerics.logits import log_sum_exp, logits_of, probabilities, top_logit
-from whyood.detectors.numerics.matmul import product
-from whyood.signals.head import Head
+from whyood.detectors.numerics.logits import compute_top_probability, log_sum_exp
+from whyood.detectors.numerics.matmul import apply_linear
 
 
 @pytest.mark.parametrize("classes", [2, 10, 100])
@@ -17,12 +16,11 @@ def test_against_float64(count, classes, by_column):
     if by_column:
         rows, weight = rows.T.contiguous().T, weight.T.contiguous().T
     exact = rows.double() @ weight.double().T + bias
-    logits = logits_of(Head(weight, bias), rows)
+    logits = apply_linear(rows, weight, bias)
     for found, expected in [
         (logits, exact),
-        (product(rows, weight), exact - bias),
-        (top_logit(logits), exact.amax(1)),
+        (apply_linear(rows, weight), exact - bias),
         (log_sum_exp(logits, 2), 2 * (exact / 2).logsumexp(1)),
-        (probabilities(logits), exact.softmax(1)),
+        (compute_top_probability(logits), exact.softmax(1).amax(1)),
     ]:
         torch.testing.assert_close(found.double(), expected, rtol=0, atol=1e-4)

@@ -8,13 +8,13 @@ import torch
 from PIL import Image
 
 from tests.detectors.vcn.rooms import KINDS, PLACES, WORDS, room, rooms
-from whyood.detectors import VCN, Context, Signals, create
+from whyood.detectors import VCN, Context, Signals, create_detector
 from whyood.detectors.contract import check_detector
 from whyood.detectors.vcn import SCORERS, ConceptClassifier
-from whyood.detectors.vcn.wording import concept_text
+from whyood.detectors.vcn.wording import describe_concept
 from whyood.errors import NotFittedError, UnsuitedError, UsageError, WhyoodError
 from whyood.graphs import EMBEDDERS
-from whyood.images import thumbnail
+from whyood.images import make_thumbnail
 from whyood.report.views.concepts import draw
 
 LIVING, DINING = rooms("living", 40), rooms("dining", 40)
@@ -120,16 +120,16 @@ def test_of_graphs_that_embed_alike_the_nearest_shares_most_concepts():
     ],
 )
 def test_wording(arguments, text):
-    assert concept_text(*arguments) == text
+    assert describe_concept(*arguments) == text
 
 
 @pytest.mark.parametrize("keep_images", [True, False])
 def test_the_bank_is_capped_and_drawn_and_keeps_pictures_only_if_allowed(keep_images, tmp_path):
     picture = Image.new("RGB", (200, 200), "teal")
-    normal = Signals(objects=LIVING, labels=torch.arange(40) % 2, thumbnails=[thumbnail(picture)] * 40)
+    normal = Signals(objects=LIVING, labels=torch.arange(40) % 2, thumbnails=[make_thumbnail(picture)] * 40)
     detector = VCN(bank=10).fit(normal, Context(classes=("day", "night"), vocabulary=WORDS, keep_images=keep_images))
     detector.save(tmp_path / "saved")
-    assert (thumbnail(picture) in (tmp_path / "saved").read_bytes()) == keep_images
+    assert (make_thumbnail(picture) in (tmp_path / "saved").read_bytes()) == keep_images
     summary, evidence = detector.describe(), detector.explain(room(["$cat^{$", "lamp", "picture"]))
     assert sorted((entry.label, entry.images) for entry in summary.classes) == [("day", 5), ("night", 5)]
     assert summary.classes[0].shares == {"sofa": 1, "lamp": 1, "picture": 1}
@@ -159,7 +159,7 @@ def test_which_distribution_an_image_came_from(scorer, tmp_path):
 
 def test_wrong_use():
     with pytest.raises(UsageError, match="no embedder is called 'fgds'"):
-        create("vcn:embedder=fgds")
+        create_detector("vcn:embedder=fgds")
     with pytest.raises(UsageError, match="vocabulary="):
         VCN().fit(objects=LIVING)
     with pytest.raises(WhyoodError, match="vocabulary of 2 names"):

@@ -13,7 +13,7 @@ from PIL import Image, ImageCms
 from tests import toys
 from tests.images.files import encoded, png
 from whyood.errors import ImageError
-from whyood.images import decode, thumbnail
+from whyood.images import decode, make_thumbnail
 
 PHOTO = toys.picture(1, side=48).crop((0, 0, 48, 32))
 PIXELS = np.asarray(PHOTO)
@@ -222,5 +222,5 @@ def test_arrays(array):
 def test_a_thumbnail_has_no_metadata():
     image = Image.new("RGB", (640, 320))
     image.info["comment"] = b"private"
-    assert b"private" not in thumbnail(image)
-    assert Image.open(io.BytesIO(thumbnail(image))).size == (160, 80)
+    assert b"private" not in make_thumbnail(image)
+    assert Image.open(io.BytesIO(make_thumbnail(image))).size == (160, 80)

@@ -13,8 +13,8 @@ from torch import nn
 from tests import toys
 from whyood import WhyoodError
 from whyood.models.backbone import open_backbone, restore_backbone
-from whyood.models.network import relative_error
 from whyood.models.options import ModelOptions
+from whyood.models.runtime.devices import relative_error
 
 
 def prefixed(weights, prefix):
@@ -37,7 +37,9 @@ FORMS = {
 def same_logits(backbone, model):
     network = backbone.network
     with torch.no_grad():
-        return relative_error(network.head(network.fingerprint), model.eval()(network.inputs(network.synthetic))) < 1e-3
+        return (
+            relative_error(network.head(network.fingerprint), model.eval()(network.normalise(network.synthetic))) < 1e-3
+        )
 
 
 @pytest.mark.parametrize("form", [*FORMS, "safetensors"])

@@ -1,7 +1,7 @@
 import pytest
 
 from whyood import WhyoodError
-from whyood.models.loading.class_names import match, read_classes
+from whyood.models.loading.class_names import match_labels, read_classes
 
 NAMES = (("tabby cat",), ("dog",), ("émeu",))
 
@@ -55,4 +55,4 @@ def test_unusable_lists_name_the_cause(name, text, message, tmp_path):
 def test_labels_match_loosely_but_never_ambiguously():
     names = (("crane", "n1"), ("crane", "n2"), ("English springer", "spaniel"), ("Cardigan",), ("cardigan",))
     labels = ["crane", "n2", "english_springer", "SPANIEL", "cardigan", "CARDIGAN", "zebra"]
-    assert match(labels, names) == {"n2": 1, "english_springer": 2, "SPANIEL": 2, "cardigan": 4}
+    assert match_labels(labels, names) == {"n2": 1, "english_springer": 2, "SPANIEL": 2, "cardigan": 4}

@@ -16,9 +16,9 @@ from torchvision.transforms import v2
 from whyood import Preprocess, WhyoodError
 from whyood.models.backbone import open_backbone, restore_backbone
 from whyood.models.loading.foreign_preprocess import from_torchvision, from_transformers
-from whyood.models.loading.hub import fetch
-from whyood.models.network import relative_error
+from whyood.models.loading.hub import fetch_model
 from whyood.models.options import ModelOptions
+from whyood.models.runtime.devices import relative_error
 from whyood.signals.signals import Need
 
 
@@ -29,7 +29,7 @@ def photo():
 
 def test_timm_classifier(photo):
     backbone = open_backbone("timm/resnet18.a1_in1k", precision="float32")
-    model = timm.create_model(f"local-dir:{fetch('timm/resnet18.a1_in1k')[0]}", pretrained=True).eval()
+    model = timm.create_model(f"local-dir:{fetch_model('timm/resnet18.a1_in1k')[0]}", pretrained=True).eval()
     inputs = timm.data.create_transform(**timm.data.resolve_model_data_config(model))(photo)[None]
     network = backbone.network
     signals = network.run(network.preprocess(photo)[None], Need.MAPS)
@@ -45,7 +45,9 @@ def test_the_default_model_sees_the_whole_frame(photo):
     assert np.array_equal(pixels[0].permute(1, 2, 0), photo.resize((224, 224), Image.Resampling.BICUBIC))
     signals = network.run(pixels, Need.MAPS)
     with torch.no_grad():
-        tokens = transformers.AutoModel.from_pretrained(fetch("facebook/dinov2-small")[0])(network.inputs(pixels))[0]
+        tokens = transformers.AutoModel.from_pretrained(fetch_model("facebook/dinov2-small")[0])(
+            network.normalise(pixels)
+        )[0]
     assert network.head is None
     assert relative_error(signals.features, tokens[:, 0]) < 1e-4
     assert relative_error(signals.maps.flatten(2).mT, tokens[:, 1:]) < 1e-4
@@ -112,7 +114,7 @@ def test_a_local_folder_travels_with_the_monitor(make, shape, tmp_path):
     network = backbone.network
     signals = network.run(network.synthetic, Need.MAPS)
     with torch.no_grad():
-        output = model(network.inputs(network.synthetic))
+        output = model(network.normalise(network.synthetic))
     assert signals.maps.shape[1:] == shape
     if network.head:
         assert backbone.names == (("cat",), ("dog", "hound"))

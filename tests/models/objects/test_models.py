@@ -11,14 +11,14 @@ from PIL import Image
 from tests.support.boxes import annotated, detect, quality
 from whyood.archive import read_archive, write_archive
 from whyood.errors import UsageError, WhyoodError
-from whyood.models.loading.hub import fetch
+from whyood.models.loading.hub import fetch_model
 from whyood.models.objects import DEFAULT_MODEL, open_finder, restore_finder
-from whyood.models.objects.selection import suppress
-from whyood.models.runtime.devices import synthetic_images
+from whyood.models.objects.selection import suppress_overlaps
+from whyood.models.runtime.devices import make_synthetic_images
 
 DETR = "facebook/detr-resnet-50"
 WORDS = ["cat", "traffic light", "a very long name for one thing"]
-WIDE = synthetic_images()[0].resize((320, 180))
+WIDE = make_synthetic_images()[0].resize((320, 180))
 
 
 def find(finder, *images):
@@ -53,7 +53,7 @@ def tiny(tmp_path_factory):
     model.save_pretrained(root / "owlv2")
     transformers.Owlv2ImageProcessor(size={"height": 64, "width": 64}).save_pretrained(root / "owlv2")
     for file in ("vocab.json", "merges.txt", "tokenizer_config.json", "special_tokens_map.json"):
-        shutil.copy(fetch(DEFAULT_MODEL)[0] / file, root / "owlv2")
+        shutil.copy(fetch_model(DEFAULT_MODEL)[0] / file, root / "owlv2")
 
     labels = {"id2label": {0: "nut", 1: "bolt", 2: "washer"}}
     config = transformers.YolosConfig(**small, **labels, image_size=[64, 64], num_detection_tokens=5)
@@ -83,7 +83,7 @@ def stock_owl(folder, image):
 
 def test_owlvit_matches_transformers_at_its_own_size():
     finder = open_finder(f"{DEFAULT_MODEL}:side=768,threshold=0.001", WORDS, precision="float32")
-    assert_best_box(find(finder, WIDE)[0], stock_owl(fetch(DEFAULT_MODEL)[0], WIDE), pixels=0.5)
+    assert_best_box(find(finder, WIDE)[0], stock_owl(fetch_model(DEFAULT_MODEL)[0], WIDE), pixels=0.5)
 
 
 def test_owlv2_boxes_allow_for_its_padding(tiny):
@@ -125,7 +125,7 @@ def test_a_result_depends_on_neither_the_batch_nor_the_other_names(tiny):
     long = open_finder(model, [f"word {n}" for n in range(1200)] + WORDS, precision="float32")
     torch.testing.assert_close(long.state()["queries"][-3:], finder.state()["queries"], atol=1e-4, rtol=1e-4)
     for shared, own in zip(
-        finder.alongside([long], [finder.prepare(WIDE, WIDE.size, "")]), (finder, long), strict=True
+        finder.find_together([long], [finder.prepare(WIDE, WIDE.size, "")]), (finder, long), strict=True
     ):
         assert_same(shared[0], find(own, WIDE)[0])
 
@@ -140,7 +140,7 @@ def test_published_vocabularies_run(tiny, data_root, file):
 def test_overlaps_are_suppressed_within_a_concept_only():
     corners = torch.tensor([[0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 40, 10], [50, 0, 60, 10.0], [2, 2, 5, 5]])
     scores = torch.tensor([[0.9, 0], [0.8, 0.7], [0.1, 0.001], [0.99, 0], [0.6, 0]])
-    found = suppress(corners, scores, (30, 10), threshold=0.5)
+    found = suppress_overlaps(corners, scores, (30, 10), threshold=0.5)
     assert found.boxes.tolist() == [[0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 30, 10]]
     assert found.concepts.tolist() == [0, 1, 0]
 

@@ -7,14 +7,13 @@ from tests import toys
 from tests.support import data
 from whyood import Monitor
 from whyood.images import decode
-from whyood.models import network
 from whyood.models.backbone import open_backbone, restore_backbone
-from whyood.models.network import relative_error
 from whyood.models.options import ModelOptions
-from whyood.models.runtime import devices
+from whyood.models.runtime import devices, eager
+from whyood.models.runtime.devices import relative_error
 from whyood.models.runtime.onednn import fuse
 
-pytestmark = pytest.mark.skipif(not fuse.available(torch.device("cpu")), reason="this torch has no oneDNN")
+pytestmark = pytest.mark.skipif(not fuse.is_available(torch.device("cpu")), reason="this torch has no oneDNN")
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +25,7 @@ def half(normal_folder, tmp_path_factory):
 
 
 def without_bfloat16(monkeypatch):
-    for module in (devices, fuse, network):
+    for module in (devices, fuse, eager):
         monkeypatch.setattr(module, "is_native", lambda dtype, device: dtype == torch.float32)
 
 
@@ -47,14 +46,17 @@ def test_a_processor_without_bfloat16_gives_the_same_scores(half, new_folder, mo
 
 def test_a_machine_that_can_not_keep_the_precision_says_what_to_do(half, monkeypatch, caplog):
     without_bfloat16(monkeypatch)
-    monkeypatch.setattr(fuse, "available", lambda device: False)
+    monkeypatch.setattr(fuse, "is_available", lambda device: False)
     Monitor.load(half, toys.classifier())
     assert "fit again with --precision float32" in caplog.text
 
 
 def test_a_float32_monitor_stays_in_float32(toy_monitor, tmp_path):
     toy_monitor.save(tmp_path / "monitor")
-    assert Monitor.load(tmp_path / "monitor", toys.classifier())._judge.panel.network.dtype == torch.float32
+    assert (
+        Monitor.load(tmp_path / "monitor", toys.classifier())._models.open(with_finder=False).network.dtype
+        == torch.float32
+    )
 
 
 def test_rounding_in_float32_kernels_reproduces_a_real_models_bfloat16(data_root, monkeypatch):
@@ -64,5 +66,5 @@ def test_rounding_in_float32_kernels_reproduces_a_real_models_bfloat16(data_root
     expected, state = backbone.network.run(pixels).features, backbone.state()
     without_bfloat16(monkeypatch)
     moved = restore_backbone(state, ModelOptions(device="cpu")).network
-    exact = moved.features(moved.inputs(pixels))
+    exact = moved.features(moved.normalise(pixels))
     assert relative_error(moved.run(pixels).features, expected) < 0.4 * relative_error(exact, expected) < 0.02

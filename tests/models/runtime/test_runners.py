@@ -1,6 +1,5 @@
 """Every fast form of a model gives what the model gives, and one that can't is not used."""
 
-import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,140 +8,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
-from torch.nn import functional
 
-from whyood.models.loading.dinov2 import load_dinov2
-from whyood.models.loading.hub import fetch
-from whyood.models.network import Network, relative_error
+from tests.models.runtime.networks import RECORDABLE, UNRECORDABLE, Around, error, pixels, wrapped
+from whyood.models import network as network_module
+from whyood.models.network import Network
 from whyood.models.preprocess import Preprocess
 from whyood.models.runtime import devices, threads
-from whyood.models.runtime.onednn import fuse
-from whyood.models.runtime.onednn.trace import UnrecordableError, record
+from whyood.models.runtime.devices import relative_error
+from whyood.models.runtime.eager import EagerRunner
 from whyood.signals.signals import Need, Tap
-
-CPU = torch.device("cpu")
-needs_onednn = pytest.mark.skipif(not fuse.available(CPU), reason="this torch has no oneDNN")
-
-
-@pytest.fixture(autouse=True)
-def _seeded():
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        yield
-
-
-@pytest.fixture
-def two_cores():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
-
-
-def pixels(count, side=32):
-    return torch.randint(256, (count, 3, side, side), dtype=torch.uint8)
-
-
-def wrapped(model, side=32, **options):
-    for module in model.modules():
-        if isinstance(module, nn.BatchNorm2d) and module.running_mean is not None:
-            module.running_mean.normal_(0, 0.2), module.running_var.uniform_(0.5, 2), module.bias.data.normal_(0, 0.2)
-    return Network(model, Preprocess(side, mean=0.5, std=0.25), **options)
-
-
-def error(network, images):
-    features = network.run(images).features
-    found = network.head(features) if network.head else features
-    return relative_error(found, network.module(network.inputs(images)))
-
-
-def steps(network):
-    network.run(network.synthetic)
-    return [step.name for step in network._tape(1, frozenset()).steps]
-
-
-class Around(nn.Module):
-    """Two convolutions and a batch norm, joined by any function, under a head."""
-
-    def __init__(self, join):
-        super().__init__()
-        self.stem, self.conv, self.norm = nn.Conv2d(3, 8, 3, 2), nn.Conv2d(8, 8, 3, 1, 1), nn.BatchNorm2d(8)
-        self.head, self.join = nn.Linear(8, 3), join
-        self.joined, self.pool = nn.Identity(), nn.AvgPool2d(2)  # so that `conv` is not a stage, and can be fused
-
-    def forward(self, inputs):
-        return self.head(self.pool(self.joined(self.join(self, self.stem(inputs)))).mean((2, 3)))
-
-
-def read_twice(net, x):
-    y = net.conv(x)
-    return net.norm(y).relu() + 0.002 * y
-
-
-def shortcut_changed_in_place(net, x):
-    view = x[:, :1]
-    x += net.conv(x)
-    return x.relu_() + view
-
-
-def summed_into_zeros(net, x):
-    total = torch.zeros(x.shape)
-    total += net.conv(x)
-    return total
-
-
-def assigned(net, x):
-    y = net.conv(x)
-    y[:, :4] = x[:, 4:]
-    return y
-
-
-RECORDABLE = {
-    "block": lambda net, x: functional.relu(net.norm(net.conv(x)) + x, inplace=True),
-    "scaled shortcut": lambda net, x: torch.add(net.conv(x), x, alpha=3).relu(),
-    "broadcast shortcut": lambda net, x: (net.conv(x) + x.mean((2, 3), keepdim=True)).relu(),
-    "doubled": lambda net, x: (lambda y: y + y)(net.conv(x)).relu(),
-    "shared convolution": lambda net, x: net.conv(functional.silu(net.norm(net.conv(x)))),
-    "tanh gelu": lambda net, x: functional.gelu(4 * net.conv(x), approximate="tanh"),
-    "hardswish": lambda net, x: functional.hardswish(net.conv(x)),
-    "same padding": lambda net, x: functional.conv2d(x, net.conv.weight, padding="same"),
-    "view": lambda net, x: net.conv(x).view(len(x), -1).view(x.shape),
-    "split": lambda net, x: torch.cat(net.conv(x).chunk(2, 1)[::-1], 1),
-    "read twice": read_twice,
-    "shortcut changed in place": shortcut_changed_in_place,
-    "assigned": assigned,
-}
-UNRECORDABLE = {
-    "branch": lambda net, x: net.conv(x) if x.std() < 100 else x,
-    "number": lambda net, x: x + 1e-9 * x.max().item(),
-    "mask": lambda net, x: x + 1e-9 * len(x[x > 0]),
-    "numpy": lambda net, x: torch.from_numpy(x.numpy().clip(0)),
-    "summed into zeros": summed_into_zeros,
-}
-
-
-@needs_onednn
-@pytest.mark.parametrize("name", RECORDABLE)
-def test_a_fused_tape_gives_the_models_outputs(name):
-    network = wrapped(Around(RECORDABLE[name]))
-    assert error(network, pixels(19)) < 1e-5
-    assert {size for size, *_ in network._tapes} == {1, 16} and all(network._tapes.values()) and not network._copies
-    assert ("convolve_and_add" in steps(network)) == (name == "block")
-
-
-@pytest.mark.parametrize("name", UNRECORDABLE)
-def test_a_model_that_a_tape_could_get_wrong_runs_its_own_code(name):
-    network = wrapped(Around(UNRECORDABLE[name]))
-    with pytest.raises(UnrecordableError):
-        record(network.module, network.inputs(network.synthetic), frozenset(), "head")
-    assert error(network, pixels(19)) < 1e-5
-
-
-def test_a_wrong_rewrite_is_caught_by_the_check(monkeypatch):
-    monkeypatch.setitem(fuse._ACTIVATIONS, "hardswish", "relu")
-    network = wrapped(Around(RECORDABLE["hardswish"]))
-    assert error(network, pixels(3)) < 1e-5
-    assert not any(network._tapes.values())
 
 
 def test_a_model_that_drops_the_batch_axis_scores_one_image():
@@ -151,30 +25,10 @@ def test_a_model_that_drops_the_batch_axis_scores_one_image():
     assert wrapped(model).run(pixels(1)).features.shape == (1, 8)
 
 
-@needs_onednn
-def test_a_resnet_is_one_call_a_convolution():
-    from torchvision.models import resnet18
-
-    names = steps(wrapped(resnet18()))
-    assert (names.count("convolve"), names.count("convolve_and_add")) == (12, 8)
-    assert not {"conv2d", "batch_norm", "relu", "add_"} & set(names)
-
-
-@needs_onednn
-@pytest.mark.parametrize("name", ["convnext_atto", "efficientnet_b0", "mobilenetv3_small_050", "test_vit"])
-def test_other_families_run_from_a_tape(name):
-    import timm
-
-    side = 160 if "vit" in name else 64
-    network = wrapped(timm.create_model(name), side)
-    assert error(network, pixels(3, side)) < 1e-4
-    assert all(network._tapes.values())
-
-
 def test_a_tap_between_fusable_layers_sees_its_own_layer():
     network, images = wrapped(Around(RECORDABLE["block"])), pixels(3)
     (found,) = network.run(images, taps=[Tap("inner", lambda maps: maps, ("conv",))]).taps["inner"]
-    assert relative_error(found, network.module.conv(network.module.stem(network.inputs(images)))) < 1e-5
+    assert relative_error(found, network.module.conv(network.module.stem(network.normalise(images)))) < 1e-5
 
 
 @settings(max_examples=10)
@@ -190,17 +44,17 @@ def test_many_threads_share_a_network(name, two_cores):
     network, batches = wrapped(Around((RECORDABLE | UNRECORDABLE)[name])), pixels(8 * 35).split(35)
     with ThreadPoolExecutor(4) as pool:
         found = torch.cat([signals.features for signals in pool.map(network.run, batches)])
-    assert relative_error(network.head(found), network.module(network.inputs(torch.cat(batches)))) < 1e-5
+    assert relative_error(network.head(found), network.module(network.normalise(torch.cat(batches)))) < 1e-5
 
 
-def test_lanes_have_a_core_each_and_leave_other_threads_as_they_were(two_cores):
+def test_model_threads_have_a_core_each_and_leave_other_threads_as_they_were(two_cores):
     together = threading.Barrier(2, timeout=30)
 
     def count(_):
         together.wait()
         return torch.get_num_threads()
 
-    assert threads.side_by_side(count, range(4)) == [1] * 4
+    assert threads.CorePool().map(count, range(4)) == [1] * 4
     with ThreadPoolExecutor(1) as later:
         assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
 
@@ -209,7 +63,7 @@ def test_the_callers_modes_change_nothing():
     network, images = wrapped(Around(RECORDABLE["block"])), pixels(3)
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
         found = network.head(network.run(images).features.double())
-    assert relative_error(found.float(), network.module(network.inputs(images))) < 1e-5
+    assert relative_error(found.float(), network.module(network.normalise(images))) < 1e-5
 
 
 def test_a_precision_too_coarse_for_a_model_gives_way_to_float32():
@@ -235,33 +89,38 @@ def test_a_gpu_gives_the_processors_features():
     assert relative_error(network.run(images).features, expected) < 0.02
 
 
-def test_our_dinov2_is_that_of_transformers():
-    import transformers
+class OneAtATime:
+    """A runtime written against `Runner` alone. It leaves batches of more than three to the next one."""
 
-    folder, _ = fetch("facebook/dinov2-small")
-    config = json.loads((folder / "config.json").read_text())
-    ours, theirs = load_dinov2(folder, config), transformers.AutoModel.from_pretrained(folder)
-    inputs = torch.randn(2, 3, 56, 98)
-    with torch.no_grad():
-        assert relative_error(ours(inputs), theirs(inputs).pooler_output) < 1e-5
-    assert devices.weights_digest(ours) == devices.weights_digest(theirs)
-    assert load_dinov2(folder, config | {"hidden_act": "relu"}) is None
-    assert load_dinov2(folder, config | {"num_hidden_layers": 11}) is None
-    if fuse.available(CPU):
-        network = wrapped(ours, 56, dtype=torch.bfloat16, headless=True)
-        assert steps(network).count("attend") == 12 and "interpolate" not in steps(network)
-        assert 1e-3 < error(network, network.synthetic) < 0.06
-        # Unless the map is wanted, the last block works on the class token alone.
-        assert "narrow" in steps(network)
-        whole = network.run(network.synthetic, Need.MAPS)
-        assert whole.maps.shape == (2, 384, 4, 4)
-        assert relative_error(network.run(network.synthetic).features, whole.features) < 5e-3
+    images_per_call = 3
+
+    def __init__(self, reference):
+        self.forward, self.seen = reference.forward, 0
+
+    def supports_precision(self):
+        return True
+
+    def run(self, work, pixels, layer_calls):
+        if len(pixels) > 3:
+            return None
+        self.seen += len(pixels)
+        return [work(self.forward, image) for image in pixels.split(1)]
 
 
-def test_weights_are_laid_out_once_for_each_number_of_threads(two_cores):
-    counts = []
-    packed = fuse._packed(lambda: counts.append(torch.get_num_threads()))
-    for count in (2, 2, 1, 2, 1):
-        torch.set_num_threads(count)
-        packed()
-    assert counts == [2, 1]
+def test_a_new_runtime_needs_only_the_protocol(monkeypatch):
+    made = []
+
+    def open_runners(reference, dtype, usual_calls):
+        made.append(OneAtATime(reference))
+        return dtype, made, EagerRunner(reference, dtype)
+
+    monkeypatch.setattr(network_module, "open_runners", open_runners)
+    network = wrapped(Around(RECORDABLE["block"]))
+    assert error(network, pixels(3)) < 1e-5 and error(network, pixels(5)) < 1e-5
+    assert made[0].seen == network.images_per_call == 3
+
+
+def test_inputs_of_another_size_run_as_in_the_model():
+    network = wrapped(Around(RECORDABLE["block"]))
+    for height, width in ((32, 32), (48, 80), (32, 32)):
+        assert error(network, torch.randint(256, (3, 3, height, width), dtype=torch.uint8)) < 1e-5

@@ -1,113 +1,145 @@
+"""The default detector, which combines three kinds of evidence."""
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from whyood.detectors.arrays import Arrays
 from whyood.detectors.auto.quality import QUALITY, Quality
-from whyood.detectors.auto.whole import UNLIKE, USUAL_SPREAD, Whole
+from whyood.detectors.auto.settings import DESIGNED, AutoSettings
+from whyood.detectors.auto.whole import UNLIKE, WholeImage
 from whyood.detectors.base import Detector
 from whyood.detectors.numerics.fusion import Fusion
 from whyood.detectors.patch import Patch, Region
 from whyood.detectors.patch.tap import PATCHES
+from whyood.models.network import Network
 from whyood.signals.signals import Need, Signals, Tap
 from whyood.signals.store import Store
 
-# Log weights beside the whole image's 0. At −4, evidence counts only where it is far beyond the normal images'.
-_REGION_IF_WIDE, _REGION_IF_NARROW = -4.0, 1.0
-_QUALITY = -4.5
-_WHOLE, _REGION, _FAULT = range(3)
-_MEMBERS = (Whole, Patch, Quality)
+_REGION, _FAULT = 1, 2  # columns of `Auto.score_evidence`
 
 
 @dataclass
 class Auto(Detector):
     """The default: the image as a whole, its most unusual region, and its exposure and sharpness.
 
-    Each is standardised on normal images that it was not fitted on, and `Fusion` combines them. Regions weigh more
-    where the normal images all look alike. With `local` false, or on arrays, only features and logits are read.
-    docs/default.md has the method and an ablation.
+    Each is standardised on normal images that it was not fitted on, and the three are combined. Regions weigh more
+    where the normal images all look alike. On arrays, only features and logits are read.
+
+    Args:
+        local: Whether to read inner layers, for regions, layout and quality.
+
+    Example:
+        >>> scores = Auto().fit(features=normal, labels=labels).score(features=new)
     """
 
     local: bool = True
 
     needs = Need.FEATURES
     wants = Need.LOGITS
+    constants: ClassVar[AutoSettings] = DESIGNED
 
     arrays_ = False
     logits_ = False
 
     @property
     def scoring_needs(self) -> Need:
+        """The features, and the logits if it was fitted with them."""
         return Need.FEATURES | Need.LOGITS if self.logits_ else Need.FEATURES
 
     @property
     def taps(self) -> Sequence[Tap]:
+        """The patches and the measures of quality, unless only features are read."""
         return (PATCHES, QUALITY) if self.local and not self.arrays_ else ()
 
-    def _read(self, data: Store | Signals | None, arrays: dict[str, Any], needs: Need, *, fitting: bool) -> Store:
+    def _read_input(self, data: Store | Signals | None, arrays: Arrays, needs: Need, *, fitting: bool) -> Store:
         if fitting:
             self.arrays_ = data is None
-        return super()._read(data, arrays, needs, fitting=fitting)
+        return super()._read_input(data, arrays, needs, fitting=fitting)
 
     def _fit(self, data: Store) -> None:
-        logits, network = data.signals.logits, self.context.network
+        logits = data.signals.logits
         # A probe was fitted on these very images, so it knows no more than the votes, and is too sure of them.
-        own_head = network is None or self.context.head is network.head
-        self.logits_ = own_head and logits is not None and logits.shape[1] > 1
-        data, context = data if self.logits_ else data.with_columns(logits=None), replace(self.context, head=None)
+        self.logits_ = not self.context.head_is_probe and logits is not None and logits.shape[1] > 1
+        if not self.logits_:
+            data = data.with_columns(logits=None)
+        context = replace(self.context, head=None)
 
-        whole = Whole(layout=bool(self.taps)).fit(data, context)
-        members: list[Detector] = [whole]
-        normal, weights = [whole.normal_], [0.0]
+        self.whole = WholeImage(layout=bool(self.taps)).fit(data, context)
+        normal, weights = [self.whole.normal_], [0.0]
         if self.taps:
-            patch = Patch(detail=whole.narrowness_).fit(data, context)
-            # Classes that differ in layout rather than in content are shapes, whose parts vary freely.
-            narrow = 0.0 if whole.classes_ and whole.layout_ else whole.narrowness_
-            members += [patch, Quality().fit(data, context)]
-            normal += [patch.normal_, np.zeros(1)]  # quality is standardised already
-            weights += [_REGION_IF_WIDE + narrow * (_REGION_IF_NARROW - _REGION_IF_WIDE), _QUALITY]
-        self.members_ = [member.state() for member in members]
-        self.fusion_ = Fusion.weighted(normal, weights, USUAL_SPREAD).state()
+            self.patch = Patch(detail=self.whole.narrowness_).fit(data, context)
+            self.quality = Quality().fit(data, context)
+            normal += [self.patch.normal_, np.zeros(1)]  # quality is standardised already
+            weights += [self._weigh_regions(), self.constants.quality]
+        self.fusion_ = Fusion.weighted(normal, weights, self.constants.usual_spread).state()
 
-    @cached_property
-    def _members(self) -> list[Any]:
-        return [kind(**s["settings"]).load_state(s) for kind, s in zip(_MEMBERS, self.members_, strict=False)]
+    def _weigh_regions(self) -> float:
+        """Return the log weight of the most unusual region: higher where the normal images all look alike."""
+        # Classes that differ in layout rather than in content are shapes, whose parts vary freely.
+        uniformity = 0.0 if self.whole.classes_ and self.whole.layout_ else self.whole.narrowness_
+        varied, uniform = self.constants.region_if_varied, self.constants.region_if_uniform
+        return varied + uniformity * (uniform - varied)
 
-    def evidence_scores(self, signals: Signals) -> np.ndarray:
-        """(N, 3) or, without inner layers, (N, 1): the scores of the whole image, the region and the quality."""
-        with self._working():
-            return np.column_stack([member._score(signals).numpy() for member in self._members])
+    def _list_members(self) -> list[Detector]:
+        return [self.whole, self.patch, self.quality] if self.taps else [self.whole]
+
+    def state(self) -> dict[str, Any]:
+        """Return what is saved, with the state of each member."""
+        state = super().state()
+        state["learned"]["members_"] = [member.state() for member in self._list_members()]
+        return state
+
+    def load_state(self, state: dict[str, Any]) -> Self:
+        """Take over what `state` returned, members included."""
+        learned = dict(state["learned"])
+        whole, *local = learned.pop("members_")
+        super().load_state({**state, "learned": learned})
+        self.whole = WholeImage(**whole["settings"]).load_state(whole)
+        if self.taps:
+            patch, quality = local
+            self.patch, self.quality = Patch(**patch["settings"]).load_state(patch), Quality().load_state(quality)
+        return self
+
+    def use(self, network: Network | None) -> Self:
+        """Give a loaded detector its model back. Heat maps are drawn from its preprocessing."""
+        if self._widths is not None and self.taps:
+            self.patch.use(network)
+        return super().use(network)
+
+    def score_evidence(self, signals: Signals) -> np.ndarray:
+        """Return the scores of the whole image, the region and the quality: (N, 3), or (N, 1) without inner layers."""
+        return np.column_stack([member.score(signals) for member in self._list_members()])
 
     def _score(self, signals: Signals) -> Tensor:
-        return torch.from_numpy(Fusion(**self.fusion_).combine(self.evidence_scores(signals)))
+        return torch.from_numpy(Fusion(**self.fusion_).combine(self.score_evidence(signals)))
 
     def reasons(self, signals: Signals) -> list[str]:
-        """The evidence that adds most to the score; then a plain fault of quality, which often explains it."""
-        leaders = Fusion(**self.fusion_).leaders(self.evidence_scores(signals))
-        with self._working():
-            reasons = self._members[_WHOLE].reasons(signals)
+        """Name the evidence that adds most to each score, and then any plain fault of quality."""
+        leaders = Fusion(**self.fusion_).find_leaders(self.score_evidence(signals))
+        with self._full_precision():
+            reasons = self.whole.reasons(signals)
             if not self.taps:
                 return reasons
-            _, patch, quality = self._members
             if rows := np.flatnonzero(leaders == _REGION).tolist():
-                for row, region in zip(rows, patch.regions(signals[rows]), strict=True):
+                for row, region in zip(rows, self.patch.find_regions(signals[rows]), strict=True):
                     reasons[row] = UNLIKE if region.widespread else region.reason
         return [
             fault if leader == _FAULT else f"{reason}, and {fault}" if plain else reason
             for leader, reason, fault, plain in zip(
-                leaders, reasons, quality.reasons(signals), quality.plain(signals), strict=True
+                leaders, reasons, self.quality.reasons(signals), self.quality.find_plain_faults(signals), strict=True
             )
         ]
 
     def explain(self, signals: Signals) -> Region | None:
-        """The heat map, if a region leads or stands out."""
+        """Return one image's heat map, if a region leads its score or stands out."""
         if not self.taps:
             return None
-        with self._working():
-            region = self._members[_REGION].use(self.context.network).explain(signals)
-        leads = Fusion(**self.fusion_).leaders(self.evidence_scores(signals))[0] == _REGION
+        with self._full_precision():
+            region = self.patch.explain(signals)
+        leads = Fusion(**self.fusion_).find_leaders(self.score_evidence(signals))[0] == _REGION
         return replace(region, decisive=bool(leads)) if leads or region.heat.max() > 1 else None

@@ -4,33 +4,33 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from whyood.detectors.numerics.matmul import product
-
-_BANDWIDTH = 0.4  # of the mean squared distance between normal images, which is 1
-_RIDGE = 0.3
-# One class has no border to draw. A ridge that grows with it keeps a few foreign images from vouching for their kind.
-_RIDGE_AN_IMAGE = 0.03
+from whyood.detectors.auto.settings import DESIGNED, AutoSettings
+from whyood.detectors.numerics.matmul import apply_linear
 
 
-def squared_distances(rows: Tensor, bank: Tensor, lengths: Tensor | None = None) -> Tensor:
-    """(N, M) for centred rows. `lengths` are the bank's squared lengths, if known."""
+def compute_squared_distances(rows: Tensor, bank: Tensor, lengths: Tensor | None = None) -> Tensor:
+    """Return the squared distances (N, M) of centred rows. `lengths` are the bank's squared lengths, if known."""
     lengths = bank.square().sum(1) if lengths is None else lengths
-    return product(-2 * rows, bank, lengths).add_(rows.square().sum(1, keepdim=True)).clamp_min_(0)
+    return apply_linear(-2 * rows, bank, lengths).add_(rows.square().sum(1, keepdim=True)).clamp_min_(0)
 
 
-def kernel(distances: Tensor) -> Tensor:
+def apply_kernel(distances: Tensor, constants: AutoSettings = DESIGNED) -> Tensor:
+    """Turn squared distances into similarities from 0 to 1."""
     # The floor keeps later products clear of subnormal numbers, which are slow.
-    return (distances / -_BANDWIDTH).clamp_min_(-30).exp_()
+    return (distances / -constants.bandwidth).clamp_min_(-30).exp_()
 
 
-def fit_votes(distances: Tensor, classes: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
-    """Weights (N, K), and the votes (N, K) that each image gets from a fit without its group.
+def fit_votes(
+    distances: Tensor, classes: Tensor, groups: Tensor, constants: AutoSettings = DESIGNED
+) -> tuple[Tensor, Tensor]:
+    """Fit the weights (N, K), and return them with the votes (N, K) that each image gets from a fit without its group.
 
     With P = (kernel + ridge·I)⁻¹ and one-hot Y, the weights are A = P·Y, and leaving out a group g gives it the
     votes Y_g − P_gg⁻¹·A_g, so one inverse stands for all those fits.
     """
-    system = kernel(distances)
-    system.diagonal().fill_(1 + (_RIDGE if classes.any() else max(_RIDGE, _RIDGE_AN_IMAGE * len(classes))))
+    system = apply_kernel(distances, constants)
+    ridge = constants.ridge if classes.any() else max(constants.ridge, constants.ridge_per_image * len(classes))
+    system.diagonal().fill_(1 + ridge)
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(system))
     votes = one_hot(classes).float()
     weights = inverse @ votes
@@ -42,6 +42,6 @@ def fit_votes(distances: Tensor, classes: Tensor, groups: Tensor) -> tuple[Tenso
     return weights, votes
 
 
-def errors(votes: Tensor, classes: Tensor) -> tuple[float, float]:
+def measure_vote_errors(votes: Tensor, classes: Tensor) -> tuple[float, float]:
     """The share of wrong top votes, and the mean squared distance of the votes from the right ones."""
     return float((votes.argmax(1) != classes).float().mean()), float((votes - one_hot(classes)).square().sum(1).mean())

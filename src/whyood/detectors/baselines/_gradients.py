@@ -1,4 +1,4 @@
-"""Going back to the model, for the methods that nudge an image along a gradient."""
+"""Gradients of the model's input, for the methods that move an image a small step along one."""
 
 from collections.abc import Callable
 
@@ -9,8 +9,10 @@ from whyood.errors import UnsuitedError, first_line
 from whyood.models.network import Network
 
 
-def input_gradient(network: Network, inputs: Tensor, objective: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-    """The float32 features of normalised inputs, and the inputs' gradient of `objective(features)`, image by image."""
+def compute_input_gradient(
+    network: Network, inputs: Tensor, objective: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    """Return the float32 features of normalised inputs, and each input's gradient of `objective(features)`."""
     with torch.inference_mode(False), torch.enable_grad():
         inputs = inputs.clone().requires_grad_()
         features = network.features(inputs)
@@ -25,4 +27,4 @@ def input_gradient(network: Network, inputs: Tensor, objective: Callable[[Tensor
 
 def require_gradients(network: Network) -> None:
     """Refuse at `fit` a model that would fail only when scoring."""
-    input_gradient(network, network.inputs(network.synthetic[:1]), lambda features: features)
+    compute_input_gradient(network, network.normalise(network.synthetic[:1]), lambda features: features)

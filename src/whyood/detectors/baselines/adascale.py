@@ -1,12 +1,14 @@
+"""The AdaSCALE detector."""
+
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.baselines._gradients import input_gradient
-from whyood.detectors.baselines._shaping import gain, kept, scaled_energy, sort_rows
-from whyood.detectors.numerics.neighbours import sample
+from whyood.detectors.baselines._gradients import compute_input_gradient
+from whyood.detectors.baselines._shaping import compute_gain, compute_scaled_energy, count_kept, sort_rows
+from whyood.detectors.numerics.neighbours import sample_rows
 from whyood.signals.signals import Need, Signals
 from whyood.signals.store import Store
 
@@ -23,6 +25,12 @@ class AdaSCALE(Detector):
     the distribution of Q on up to `samples` normal images, `SCALE` is applied at the percentile
     low + (1 − F(Q))·(high − low), with s₁ and s₂ from max(h, 0). Each image costs two forward passes and a
     backward one. Regmi, "AdaSCALE: Adaptive Scaling for OOD Detection", 2025; the A variant.
+
+    Args:
+        low: The percentile for the images whose features move most.
+        high: The percentile for those whose features move least.
+        epsilon: ε, the size of the step in the normalised input.
+        samples: The most normal images to measure F on.
     """
 
     low: float = 75.0
@@ -40,29 +48,31 @@ class AdaSCALE(Detector):
         self._require(self.samples >= 1, "samples must be 1 or more")
 
     def _fit(self, data: Store) -> None:
-        batches = sample(data, self.samples, self.context.seed).batches()
+        batches = sample_rows(data, self.samples, self.context.seed).batches()
         self.shifts_ = torch.cat([self._measure(batch)[1] for batch in batches]).sort().values
 
     def _score(self, signals: Signals) -> Tensor:
         features, shifts = self._measure(signals)
         below = torch.searchsorted(self.shifts_, shifts, right=True).double() / len(self.shifts_)
         percentiles = (self.low + (1 - below) * (self.high - self.low)).tolist()
-        counts = torch.tensor([kept(features.shape[1], percentile) for percentile in percentiles])
+        counts = torch.tensor([count_kept(features.shape[1], percentile) for percentile in percentiles])
         sums = sort_rows(features.relu()).flip(1).cumsum(1)
-        return scaled_energy(self.head, features, gain(sums[:, -1], sums.gather(1, counts[:, None] - 1)[:, 0]))
+        return compute_scaled_energy(
+            self.head, features, compute_gain(sums[:, -1], sums.gather(1, counts[:, None] - 1)[:, 0])
+        )
 
     def _measure(self, signals: Signals) -> tuple[Tensor, Tensor]:
-        """h and Q. Both passes are in float32, since their difference is what counts."""
-        pairs = [self._both(pixels) for pixels in signals.require("pixels").split(self.network.batch_size)]
+        """Return the features h and their shift Q. Both passes are in float32, since their difference counts."""
+        pairs = [self._run_both(pixels) for pixels in signals.require("pixels").split(self.network.batch_size)]
         features, nudged = (torch.cat(part).cpu() for part in zip(*pairs, strict=True))
-        strongest, places = features.topk(kept(features.shape[1], 95))
-        nudged = nudged.gather(1, places)
-        peak = nudged[:, : kept(features.shape[1], 99)].relu().sum(1)
+        strongest, indices = features.topk(count_kept(features.shape[1], 95))
+        nudged = nudged.gather(1, indices)
+        peak = nudged[:, : count_kept(features.shape[1], 99)].relu().sum(1)
         return features, peak + _SHIFT_WEIGHT * (strongest - nudged).abs().sum(1)
 
-    def _both(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        inputs = self.network.inputs(pixels)
-        features, gradient = input_gradient(self.network, inputs, lambda found: self.head(found).amax(1))
+    def _run_both(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = self.network.normalise(pixels)
+        features, gradient = compute_input_gradient(self.network, inputs, lambda found: self.head(found).amax(1))
         sizes = gradient.abs()
         limit = sizes.flatten(1).kthvalue(max(1, int(_NUDGED_SHARE * sizes[0].numel()))).values
         minor = sizes <= limit.view(-1, 1, 1, 1)

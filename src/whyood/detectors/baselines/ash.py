@@ -1,10 +1,12 @@
+"""The ASH detector."""
+
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from whyood.detectors.baselines._shaping import gain, kept, scaled_energy, sort_rows
+from whyood.detectors.baselines._shaping import compute_gain, compute_scaled_energy, count_kept, sort_rows
 from whyood.detectors.baselines.scale import SCALE
 from whyood.signals.signals import Signals
 
@@ -17,6 +19,10 @@ class ASH(SCALE):
     Variant p leaves them as they are, b sets each to s₁/n, and s multiplies them by exp(s₁/s₂). Then
     score = −LSE(W·h + b). Values that tie for the last places share them equally.
     Djurisic et al., "Extremely Simple Activation Shaping for Out-of-Distribution Detection", 2023.
+
+    Args:
+        percentile: The percentage of each image's features that is zeroed.
+        variant: "b", "p" or "s".
     """
 
     percentile: float = 90.0
@@ -26,17 +32,17 @@ class ASH(SCALE):
 
     def _score(self, signals: Signals) -> Tensor:
         features = signals.require("features")
-        count = kept(features.shape[1], self.percentile)
+        count = count_kept(features.shape[1], self.percentile)
         strongest = sort_rows(features)[:, -count:]
-        shares, total = _shares(features, strongest), features.sum(1)
+        shares, total = _compute_kept_shares(features, strongest), features.sum(1)
         if self.variant == "b":
-            return scaled_energy(self.head, shares, total / count)
-        factors = gain(total, strongest.sum(1)) if self.variant == "s" else torch.ones_like(total)
-        return scaled_energy(self.head, shares.mul_(features), factors)
+            return compute_scaled_energy(self.head, shares, total / count)
+        factors = compute_gain(total, strongest.sum(1)) if self.variant == "s" else torch.ones_like(total)
+        return compute_scaled_energy(self.head, shares.mul_(features), factors)
 
 
-def _shares(features: Tensor, strongest: Tensor) -> Tensor:
-    """1 above the least of the `strongest` values, 0 below, and an equal part of the places left at it."""
+def _compute_kept_shares(features: Tensor, strongest: Tensor) -> Tensor:
+    """Return how much of each feature is kept: 1 above the least of the `strongest`, 0 below, and a share at it."""
     least = strongest[:, :1]
     above, level = torch.empty_like(features), torch.empty_like(features)
     torch.gt(features, least, out=above)

@@ -1,3 +1,5 @@
+"""The Centroid detector."""
+
 from dataclasses import dataclass
 
 import torch

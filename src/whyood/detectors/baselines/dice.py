@@ -1,3 +1,5 @@
+"""The DICE detector."""
+
 from dataclasses import dataclass
 
 import numpy as np
@@ -5,8 +7,8 @@ from torch import Tensor
 
 from whyood.detectors.base import Detector
 from whyood.detectors.numerics.logits import log_sum_exp
-from whyood.detectors.numerics.matmul import product
-from whyood.detectors.statistics import mean_features
+from whyood.detectors.numerics.matmul import apply_linear
+from whyood.detectors.statistics import compute_mean_features
 from whyood.errors import UnsuitedError
 from whyood.signals.signals import Need, Signals
 from whyood.signals.store import Store
@@ -19,6 +21,9 @@ class DICE(Detector):
     score = −LSE((M⊙W)·h + b), for features h (N, D). M (K, D) keeps the weights whose contribution W_cj·m_j, with
     m the mean feature, is above a percentile of the whole matrix.
     Sun and Li, "DICE: Leveraging Sparsification for Out-of-Distribution Detection", 2022.
+
+    Args:
+        percentile: The percentage of the weights that is dropped.
     """
 
     percentile: float = 90.0
@@ -33,11 +38,11 @@ class DICE(Detector):
         )
 
     def _fit(self, data: Store) -> None:
-        contributions = self.head.weight * mean_features(data)
+        contributions = self.head.weight * compute_mean_features(data)
         strong = contributions > float(np.percentile(contributions.numpy(), self.percentile))
         if not strong.any():
             raise UnsuitedError("would drop every weight of the head: lower percentile")
         self.weight_ = self.head.weight * strong
 
     def _score(self, signals: Signals) -> Tensor:
-        return -log_sum_exp(product(signals.require("features"), self.weight_, self.head.bias))
+        return -log_sum_exp(apply_linear(signals.require("features"), self.weight_, self.head.bias))

@@ -1,3 +1,5 @@
+"""The Energy detector."""
+
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -13,6 +15,9 @@ class Energy(Detector):
 
     score = −T·log Σ_c exp(z_c/T), for logits z (N, K).
     Liu et al., "Energy-based Out-of-distribution Detection", 2020.
+
+    Args:
+        temperature: T, which divides the logits.
     """
 
     temperature: float = 1.0

@@ -1,3 +1,5 @@
+"""The FDBD detector."""
+
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -5,8 +7,8 @@ import torch
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.numerics.logits import logits_of, predicted
-from whyood.detectors.statistics import mean_features
+from whyood.detectors.numerics.logits import predict_classes
+from whyood.detectors.statistics import compute_mean_features
 from whyood.errors import UnsuitedError
 from whyood.signals.signals import Need, Signals
 from whyood.signals.store import Store
@@ -25,25 +27,24 @@ class FDBD(Detector):
 
     needs = Need.FEATURES | Need.HEAD
     compares_classes = True
-    spreads_nan = True
     evidence = "close to the boundaries between classes, for how far it is from the average image"
 
     def _fit(self, data: Store) -> None:
         if len(self.head) > _MOST_CLASSES:
             raise UnsuitedError(f"needs a head of at most {_MOST_CLASSES:,} classes, not {len(self.head):,}")
-        self.mean_ = mean_features(data)
+        self.mean_ = compute_mean_features(data)
 
     def _score(self, signals: Signals) -> Tensor:
         features = signals.require("features")
-        logits = logits_of(self.head, features)
-        top = predicted(logits)
+        logits = self.head(features)
+        top = predict_classes(logits)
         margins = logits.gather(1, top[:, None]) - logits
         distances = margins.mul_(self._reciprocals.index_select(0, top)).sum(1)
         return -distances.double() / (features - self.mean_).norm(dim=1).clamp_min(1e-12)
 
     @cached_property
     def _reciprocals(self) -> Tensor:
-        """1/‖W_i − W_j‖₂ (K, K), or 0 where the rows are equal but for rounding."""
+        """The table (K, K) of 1/‖W_i − W_j‖₂, with 0 where the rows are equal but for rounding."""
         weight = self.head.weight.double()
         table = torch.empty(len(weight), len(weight))
         for rows, part in zip(weight.split(1024), table.split(1024), strict=True):

@@ -1,3 +1,5 @@
+"""The GEN detector."""
+
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -5,7 +7,7 @@ from torch.nn.functional import softplus
 
 from whyood.detectors.base import Detector
 from whyood.detectors.baselines._shaping import sort_rows
-from whyood.detectors.numerics.logits import for_reducing, log_sum_exp
+from whyood.detectors.numerics.logits import log_sum_exp
 from whyood.signals.signals import Need, Signals
 
 
@@ -16,6 +18,10 @@ class GEN(Detector):
     score = Σ (q_c·(1 − q_c))^γ over the m largest of q = softmax(z) (N, K), or all K where there are fewer.
     It is computed from logarithms, since with a small γ even the tiniest probabilities count.
     Liu et al., "GEN: Pushing the Limits of Softmax-Based Out-of-Distribution Detection", 2023.
+
+    Args:
+        gamma: γ, the exponent.
+        m: How many of the likeliest classes count.
     """
 
     gamma: float = 0.1
@@ -30,11 +36,11 @@ class GEN(Detector):
         self._require(self.m >= 1, "m must be 1 or more")
 
     def _score(self, signals: Signals) -> Tensor:
-        ordered = for_reducing(sort_rows(signals.require("logits")))
+        ordered = sort_rows(signals.require("logits"))
         top, others = ordered[:, -1], ordered[:, :-1]
         # 1 − q would round to 0 for the top class, so its term comes from its log-odds.
         margin = top - log_sum_exp(others)
         surprise = softplus(-margin)
-        logs = (others[:, max(0, ordered.shape[1] - self.m) :] - top[:, None]).sub_(surprise.float()[:, None])
-        terms = logs.exp().neg_().add_(1).log_().add_(logs).mul_(self.gamma).exp_()
-        return (margin + 2 * surprise).mul_(-self.gamma).exp_() + terms.sum(1)
+        logs = others[:, max(0, ordered.shape[1] - self.m) :] - top[:, None] - surprise.float()[:, None]
+        terms = (self.gamma * (logs + (1 - logs.exp()).log())).exp()
+        return (-self.gamma * (margin + 2 * surprise)).exp() + terms.sum(1)

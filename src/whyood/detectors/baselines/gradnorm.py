@@ -1,9 +1,10 @@
+"""The GradNorm detector."""
+
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.numerics.logits import probabilities
 from whyood.signals.signals import Need, Signals
 
 
@@ -14,6 +15,9 @@ class GradNorm(Detector):
     score = −‖h‖₁·Σ_c |K·q_c − 1|/T, for features h (N, D) and q = softmax(z/T) (N, K). That is the L1 norm of
     the gradient of −Σ_c log q_c with respect to the head's weight, with no backward pass.
     Huang et al., "On the Importance of Gradients for Detecting Distributional Shifts in the Wild", 2021.
+
+    Args:
+        temperature: T, which divides the logits.
     """
 
     temperature: float = 1.0
@@ -27,6 +31,6 @@ class GradNorm(Detector):
 
     def _score(self, signals: Signals) -> Tensor:
         logits = signals.require("logits")
-        shares = probabilities(logits.double() if self.temperature > 10 else logits, self.temperature)
-        unevenness = shares.mul_(shares.shape[1]).sub_(1).abs_().sum(1)
+        shares = (logits.double() / self.temperature).softmax(1)
+        unevenness = (shares.shape[1] * shares - 1).abs().sum(1)
         return signals.require("features").abs().sum(1).double() * unevenness / -self.temperature

@@ -1,10 +1,12 @@
+"""The KLM detector."""
+
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.numerics.logits import predicted, probabilities, top_logit
-from whyood.detectors.numerics.matmul import product
+from whyood.detectors.numerics.logits import predict_classes
+from whyood.detectors.numerics.matmul import apply_linear
 from whyood.detectors.statistics import Means
 from whyood.signals.signals import Need, Signals
 from whyood.signals.store import Store
@@ -30,10 +32,10 @@ class KLM(Detector):
         templates = Means()
         for batch in data.batches():
             logits = batch.require("logits")
-            templates.update(probabilities(logits), predicted(logits))
+            templates.update(logits.softmax(1), predict_classes(logits))
         self.log_templates_ = templates.compute().means.log().clamp_min(_LEAST_LOG).float()
 
     def _score(self, signals: Signals) -> Tensor:
         logs = signals.require("logits").log_softmax(1).clamp_min_(_LEAST_LOG)
         shares = logs.exp()
-        return logs.mul_(shares).sum(1).double() - top_logit(product(shares, self.log_templates_))
+        return (shares * logs).sum(1).double() - apply_linear(shares, self.log_templates_).amax(1)

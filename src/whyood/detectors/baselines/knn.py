@@ -1,3 +1,5 @@
+"""The KNN detector."""
+
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -6,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from whyood.detectors.base import Detector
-from whyood.detectors.numerics.neighbours import Neighbours, sample
+from whyood.detectors.numerics.neighbours import Neighbours, sample_rows
 from whyood.signals.signals import Need, Signals
 from whyood.signals.store import Store
 
@@ -18,6 +20,15 @@ class KNN(Detector):
     With features (N, D) scaled to unit length, the score is the distance to the k-th nearest in the bank, or
     the mean over the k nearest. The bank is a random `bank` of the normal images where there are more.
     Sun et al., "Out-of-Distribution Detection with Deep Nearest Neighbors", 2022.
+
+    Args:
+        k: The number of neighbours.
+        reduce: "kth" for the distance to the last of them, or "mean" for the mean distance.
+        metric: "euclidean" or "cosine".
+        bank: The most normal images to keep.
+
+    Example:
+        >>> scores = KNN(k=10).fit(features=normal).score(features=new)
     """
 
     k: int = 50
@@ -32,7 +43,7 @@ class KNN(Detector):
         self._require(1 <= self.k <= self.bank, "k must be from 1 to the size of the bank")
 
     def _fit(self, data: Store) -> None:
-        self.bank_ = normalize(sample(data, self.bank, self.context.seed, self.k).gather("features"))
+        self.bank_ = normalize(sample_rows(data, self.bank, self.context.seed, self.k).gather("features"))
 
     def _score(self, signals: Signals) -> Tensor:
         distances = self._neighbours.search(normalize(signals.require("features")), self.k)[0].double()

@@ -1,9 +1,10 @@
+"""The MaxLogit detector."""
+
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.numerics.logits import top_logit
 from whyood.signals.signals import Need, Signals
 
 
@@ -20,4 +21,4 @@ class MaxLogit(Detector):
     evidence = "no known class fits it well"
 
     def _score(self, signals: Signals) -> Tensor:
-        return top_logit(signals.require("logits")).neg_()
+        return -signals.require("logits").amax(1)

@@ -1,3 +1,5 @@
+"""The MDSPlusPlus and RMDSPlusPlus detectors."""
+
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -14,11 +16,15 @@ class MDSPlusPlus(MDS):
 
     `MDS` on h/‖h‖₂, in both fitting and scoring.
     Müller and Hein, "Mahalanobis++: Improving OOD Detection via Feature Normalization", 2025.
+
+    Args:
+        shrinkage: How far the covariance is moved towards a multiple of the identity, from 0 to 1. By default it is
+            estimated.
     """
 
     name = "mds++"
 
-    def _rows(self, signals: Signals) -> Tensor:
+    def _prepare_rows(self, signals: Signals) -> Tensor:
         return normalize(signals.require("features"))
 
 
@@ -28,6 +34,10 @@ class RMDSPlusPlus(MDSPlusPlus, RMDS):
 
     `RMDS` on h/‖h‖₂, in both fitting and scoring.
     Müller and Hein, "Mahalanobis++: Improving OOD Detection via Feature Normalization", 2025.
+
+    Args:
+        shrinkage: How far the covariance is moved towards a multiple of the identity, from 0 to 1. By default it is
+            estimated.
     """
 
     name = "rmds++"

@@ -1,9 +1,11 @@
+"""The MSP detector."""
+
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.numerics.logits import top_probability
+from whyood.detectors.numerics.logits import compute_top_probability
 from whyood.signals.signals import Need, Signals
 
 
@@ -14,6 +16,9 @@ class MSP(Detector):
     score = −max_c softmax(z/T)_c, for logits z (N, K).
     Hendrycks and Gimpel, "A Baseline for Detecting Misclassified and Out-of-Distribution Examples in Neural
     Networks", 2017.
+
+    Args:
+        temperature: T, which divides the logits.
     """
 
     temperature: float = 1.0
@@ -28,4 +33,4 @@ class MSP(Detector):
     def _score(self, signals: Signals) -> Tensor:
         logits = signals.require("logits")
         # A high temperature crowds the probabilities around 1/K, closer than float32 can tell apart.
-        return top_probability(logits.double() if self.temperature > 10 else logits, self.temperature).neg_()
+        return compute_top_probability(logits.double() if self.temperature > 10 else logits, self.temperature).neg_()

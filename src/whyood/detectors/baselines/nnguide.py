@@ -1,3 +1,5 @@
+"""The NNGuide detector."""
+
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,7 +9,7 @@ from torch.nn.functional import normalize, pad
 
 from whyood.detectors.base import Detector
 from whyood.detectors.numerics.logits import log_sum_exp
-from whyood.detectors.numerics.neighbours import Neighbours, sample
+from whyood.detectors.numerics.neighbours import Neighbours, sample_rows
 from whyood.signals.signals import Need, Signals
 from whyood.signals.store import Store
 
@@ -20,6 +22,10 @@ class NNGuide(Detector):
     most `bank` normal images. Where the bank has a negative E, all E are raised until it has none, because a
     negative factor would reverse the other.
     Park et al., "Nearest Neighbor Guidance for Out-of-Distribution Detection", 2023.
+
+    Args:
+        k: The number of neighbours.
+        bank: The most normal images to keep.
     """
 
     k: int = 10
@@ -33,7 +39,7 @@ class NNGuide(Detector):
         self._require(1 <= self.k <= self.bank, "k must be from 1 to the size of the bank")
 
     def _fit(self, data: Store) -> None:
-        data = sample(data, self.bank, self.context.seed, self.k)
+        data = sample_rows(data, self.bank, self.context.seed, self.k)
         energies = torch.cat([log_sum_exp(batch.require("logits")) for batch in data.only(Need.LOGITS).batches()])
         self.lift_ = max(0.0, -float(energies.min()))
         self.peak_ = float(energies.max()) + self.lift_ or 1.0

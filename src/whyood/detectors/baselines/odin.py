@@ -1,11 +1,13 @@
+"""The ODIN detector."""
+
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.baselines._gradients import input_gradient, require_gradients
-from whyood.detectors.numerics.logits import top_probability
+from whyood.detectors.baselines._gradients import compute_input_gradient, require_gradients
+from whyood.detectors.numerics.logits import compute_top_probability
 from whyood.signals.signals import Need, Signals
 from whyood.signals.store import Store
 
@@ -17,6 +19,10 @@ class ODIN(Detector):
     x′ = x − ε·sign(∇ₓ CE(z/T, ŷ))/std, so ε is in pixel units with 1 as white, and
     score = −max_c softmax(z(x′)/T)_c. Each image costs two forward passes and a backward one.
     Liang et al., "Enhancing The Reliability of Out-of-distribution Image Detection in Neural Networks", 2018.
+
+    Args:
+        temperature: T, which divides the logits.
+        epsilon: ε, the size of the step.
     """
 
     temperature: float = 1000.0
@@ -34,16 +40,16 @@ class ODIN(Detector):
         require_gradients(self.network)
 
     def _score(self, signals: Signals) -> Tensor:
-        features = [self._nudged(pixels) for pixels in signals.require("pixels").split(self.network.batch_size)]
-        return -top_probability(self.head(torch.cat(features).double()), self.temperature)
+        features = [self._run_nudged(pixels) for pixels in signals.require("pixels").split(self.network.batch_size)]
+        return -compute_top_probability(self.head(torch.cat(features).double()), self.temperature)
 
-    def _nudged(self, pixels: Tensor) -> Tensor:
-        inputs = self.network.inputs(pixels)
-        _, gradient = input_gradient(self.network, inputs, self._margin)
+    def _run_nudged(self, pixels: Tensor) -> Tensor:
+        inputs = self.network.normalise(pixels)
+        _, gradient = compute_input_gradient(self.network, inputs, self._compute_margin)
         steps = self.epsilon / inputs.new_tensor(self.network.preprocess.std).view(-1, 1, 1)
         return self.network.features(inputs.addcmul(gradient.sign_(), steps)).cpu()
 
-    def _margin(self, features: Tensor) -> Tensor:
+    def _compute_margin(self, features: Tensor) -> Tensor:
         """The top class's log-odds, times T. Its gradient points as that of −CE does, and never vanishes."""
         logits = self.head(features)
         top, classes = logits.max(1, keepdim=True)

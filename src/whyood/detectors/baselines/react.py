@@ -1,10 +1,12 @@
+"""The ReAct detector."""
+
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.numerics.logits import log_sum_exp, logits_of
-from whyood.detectors.statistics import Percentile, accumulated
+from whyood.detectors.numerics.logits import log_sum_exp
+from whyood.detectors.statistics import Percentile, accumulate
 from whyood.errors import UnsuitedError
 from whyood.signals.signals import Need, Signals
 from whyood.signals.store import Store
@@ -17,6 +19,9 @@ class ReAct(Detector):
     score = −LSE(W·min(h, τ) + b), for features h (N, D). τ is a percentile of all normal images' values of h,
     which streams, and is found to within 0.05%.
     Sun et al., "ReAct: Out-of-distribution Detection With Rectified Activations", 2021.
+
+    Args:
+        percentile: The percentile that sets τ.
     """
 
     percentile: float = 90.0
@@ -30,10 +35,10 @@ class ReAct(Detector):
 
     def _fit(self, data: Store) -> None:
         batches = ((batch.require("features"),) for batch in data.batches())
-        values = accumulated(Percentile, batches, self.context.workers)
+        values = accumulate(Percentile, batches, self.context.workers)
         self.cap_ = values.compute(self.percentile)
         if self.cap_ == values.compute(0):
             raise UnsuitedError(f"would cap every feature at {self.cap_:g}, their least value: raise percentile")
 
     def _score(self, signals: Signals) -> Tensor:
-        return -log_sum_exp(logits_of(self.head, signals.require("features").clamp_max(self.cap_)))
+        return -log_sum_exp(self.head(signals.require("features").clamp_max(self.cap_)))

@@ -1,3 +1,5 @@
+"""The RMDS detector."""
+
 from dataclasses import dataclass
 
 import torch
@@ -17,19 +19,23 @@ class RMDS(MDS):
     the covariance of the class means. The two differ only within the span of the K class means, so
     features (N, D) are projected there, and nothing large is left to cancel.
     Ren et al., "A Simple Fix to Mahalanobis Distance for Improving Near-OOD Detection", 2021.
+
+    Args:
+        shrinkage: How far the covariance is moved towards a multiple of the identity, from 0 to 1. By default it is
+            estimated.
     """
 
     evidence = "fits no one class better than it fits the normal images as a whole"
 
-    def _gaussians(self, classes: ClassMeans, covariance: Tensor) -> Gaussians:
+    def _fit_gaussians(self, classes: ClassMeans, covariance: Tensor) -> Gaussians:
         if len(classes.counts) < 2:
             raise UnsuitedError("needs images of at least two classes")
-        centre, whitener, means = super()._gaussians(classes, covariance)
+        centre, whitener, means = super()._fit_gaussians(classes, covariance)
         shares = classes.counts / classes.counts.sum()
         axes, spreads, _ = torch.linalg.svd(means.T * shares.sqrt(), full_matrices=False)
         self.background_ = (1 + spreads.square()).rsqrt()
         return Gaussians(centre, axes.T @ whitener, means @ axes)
 
-    def _distance(self, gaussians: Gaussians, whitened: Tensor) -> Tensor:
+    def _measure_distance(self, gaussians: Gaussians, whitened: Tensor) -> Tensor:
         background = (whitened * self.background_.to(whitened)).norm(dim=1).double().square()
         return gaussians.nearest(whitened) - background

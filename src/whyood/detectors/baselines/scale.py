@@ -1,9 +1,17 @@
+"""The SCALE detector."""
+
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.baselines._shaping import gain, kept, require_unsigned, scaled_energy, sort_rows
+from whyood.detectors.baselines._shaping import (
+    compute_gain,
+    compute_scaled_energy,
+    count_kept,
+    require_unsigned,
+    sort_rows,
+)
 from whyood.signals.signals import Need, Signals
 from whyood.signals.store import Store
 
@@ -15,6 +23,9 @@ class SCALE(Detector):
     score = −LSE(W·h·exp(s₁/s₂) + b), for features h ≥ 0 (N, D). s₁ is the sum of h, and s₂ the sum of its values
     above the image's own percentile.
     Xu et al., "Scaling for Training Time and Post-hoc Out-of-distribution Detection Enhancement", 2024.
+
+    Args:
+        percentile: The percentile above which features count in s₂.
     """
 
     percentile: float = 85.0
@@ -33,5 +44,5 @@ class SCALE(Detector):
 
     def _score(self, signals: Signals) -> Tensor:
         features = signals.require("features")
-        strongest = sort_rows(features)[:, -kept(features.shape[1], self.percentile) :]
-        return scaled_energy(self.head, features, gain(features.sum(1), strongest.sum(1)))
+        strongest = sort_rows(features)[:, -count_kept(features.shape[1], self.percentile) :]
+        return compute_scaled_energy(self.head, features, compute_gain(features.sum(1), strongest.sum(1)))

@@ -1,10 +1,11 @@
+"""The SHE detector."""
+
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.numerics.logits import predicted
-from whyood.detectors.numerics.matmul import NARROW, product
+from whyood.detectors.numerics.logits import predict_classes
 from whyood.detectors.statistics import Means
 from whyood.signals.signals import Need, Signals
 from whyood.signals.store import Store
@@ -29,13 +30,11 @@ class SHE(Detector):
         means = Means()
         for batch in data.batches():
             labels = batch.require("labels")
-            means.update(batch.require("features"), 2 * labels + (predicted(batch.require("logits")) != labels))
+            means.update(batch.require("features"), 2 * labels + (predict_classes(batch.require("logits")) != labels))
         groups, _, patterns = means.compute()
         self.classes_, sizes = (groups // 2).unique_consecutive(return_counts=True)
         self.patterns_ = patterns[sizes.cumsum(0) - sizes].float()
 
     def _score(self, signals: Signals) -> Tensor:
-        features, places = signals.require("features"), predicted(signals.require("logits"), self.classes_)
-        if len(self.patterns_) <= NARROW:  # all the products cost less than a copy of each image's pattern
-            return -product(features, self.patterns_).gather(1, places[:, None])[:, 0]
-        return -self.patterns_.index_select(0, places).mul_(features).sum(1)
+        features, indices = signals.require("features"), predict_classes(signals.require("logits"), self.classes_)
+        return -(self.patterns_[indices] * features).sum(1)

@@ -1,12 +1,14 @@
+"""The ViM detector."""
+
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from whyood.detectors.base import Detector
-from whyood.detectors.numerics.logits import log_sum_exp, logits_of, top_logit
-from whyood.detectors.numerics.matmul import product
-from whyood.detectors.statistics import Means, Moments, accumulated
+from whyood.detectors.numerics.logits import log_sum_exp
+from whyood.detectors.numerics.matmul import apply_linear
+from whyood.detectors.statistics import Means, Moments, accumulate
 from whyood.errors import UnsuitedError
 from whyood.signals.signals import Need, Signals
 from whyood.signals.store import Store
@@ -20,6 +22,9 @@ class ViM(Detector):
     leading eigenvectors of the second moment of h − o. α = |mean top logit| / mean ‖Qᵀ(h − o)‖₂. By default d is
     half of D or of the number of images, and at most 1,000.
     Wang et al., "ViM: Out-Of-Distribution with Virtual-logit Matching", 2022.
+
+    Args:
+        d: The number of dimensions in the main subspace.
     """
 
     d: int | None = None
@@ -33,7 +38,7 @@ class ViM(Detector):
 
     def _fit(self, data: Store) -> None:
         batches = ((batch.require("features"),) for batch in data.batches())
-        classes, covariance = accumulated(Moments, batches, self.context.workers).compute()
+        classes, covariance = accumulate(Moments, batches, self.context.workers).compute()
         weight, bias = self.head.weight.double(), self.head.bias.double()
         # A softmax head's rows often sum to zero but for rounding, which must not count as a direction.
         noise = max(weight.shape) * torch.finfo(torch.float32).eps
@@ -43,20 +48,20 @@ class ViM(Detector):
         # Smaller eigenvalues are rounding: of the covariance's float32 products, or of the features themselves.
         rank = int((values > 1e-7 * covariance.norm() + 1e-13 * values[-1]).sum())
         self.residual_ = (
-            vectors[:, : len(values) - self._dimensions(rank, len(values), len(data))].T.float().contiguous()
+            vectors[:, : len(values) - self._choose_dimensions(rank, len(values), len(data))].T.float().contiguous()
         )
         self.origin_ = origin.float()
 
         totals = Means()
         for batch in data.batches():
-            residuals, logits = self._parts(batch)
-            totals.update(torch.stack([residuals, top_logit(logits)], 1).double())
+            residuals, logits = self._compute_parts(batch)
+            totals.update(torch.stack([residuals, logits.amax(1)], 1).double())
         residual, top = totals.compute().overall.tolist()
         # A negative α, from a model whose logits are all negative, would reverse the residual's meaning.
         self.alpha_ = abs(top) / residual
 
-    def _dimensions(self, rank: int, width: int, count: int) -> int:
-        """Fewer than the normal images span, or they would leave no residual to set α by."""
+    def _choose_dimensions(self, rank: int, width: int, count: int) -> int:
+        """Choose d. It must be below the `rank` of the normal images, or they would leave no residual to set α by."""
         if rank < 2:
             raise UnsuitedError("needs features that vary from image to image")
         if self.d is None:
@@ -67,9 +72,9 @@ class ViM(Detector):
         return self.d
 
     def _score(self, signals: Signals) -> Tensor:
-        residuals, logits = self._parts(signals)
+        residuals, logits = self._compute_parts(signals)
         return self.alpha_ * residuals.double() - log_sum_exp(logits)
 
-    def _parts(self, signals: Signals) -> tuple[Tensor, Tensor]:
+    def _compute_parts(self, signals: Signals) -> tuple[Tensor, Tensor]:
         features = signals.require("features")
-        return product(features - self.origin_, self.residual_).norm(dim=1), logits_of(self.head, features)
+        return apply_linear(features - self.origin_, self.residual_).norm(dim=1), self.head(features)

@@ -8,19 +8,19 @@ from torch import Tensor
 _ITERATIONS = 60
 
 
-def moments(peaks: Tensor) -> tuple[Tensor, Tensor]:
+def fit_moments(peaks: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and standard deviation of each column of float64 `peaks` (images, patterns)."""
     location = peaks.mean(0)
-    return location, peaks.std(0).maximum(_least_scale(location))
+    return location, peaks.std(0).maximum(_compute_least_scale(location))
 
 
-def logistic(peaks: Tensor) -> tuple[Tensor, Tensor]:
+def fit_logistic(peaks: Tensor) -> tuple[Tensor, Tensor]:
     """The logistic distribution of greatest likelihood for each column. Its scale is about 0.55 standard deviations.
 
     The distribution is a scale mixture of Gaussians, so reweighting by tanh(z/2)/z climbs to the one maximum.
     """
-    location, deviation = moments(peaks)
-    least = _least_scale(location)
+    location, deviation = fit_moments(peaks)
+    least = _compute_least_scale(location)
     scale = deviation * math.sqrt(3) / math.pi
     for _ in range(_ITERATIONS):
         distances = ((peaks - location) / scale).abs().clamp_min(1e-8)
@@ -30,11 +30,11 @@ def logistic(peaks: Tensor) -> tuple[Tensor, Tensor]:
     return location, scale
 
 
-def confidence(peaks: Tensor, location: Tensor, scale: Tensor) -> Tensor:
-    """sigmoid((H − μ)/σ) in float64, which is about 0.5 for a typical normal image."""
+def compute_confidence(peaks: Tensor, location: Tensor, scale: Tensor) -> Tensor:
+    """Return sigmoid((H − μ)/σ) in float64, which is about 0.5 for a typical normal image."""
     return torch.sigmoid((peaks.double() - location) / scale)
 
 
-def _least_scale(location: Tensor) -> Tensor:
-    """Where the peaks don't vary, rounding must not decide whether a pattern is there."""
+def _compute_least_scale(location: Tensor) -> Tensor:
+    """Return a floor for σ, so that where the peaks don't vary, rounding doesn't decide whether a pattern is there."""
     return (0.01 * location.abs()).clamp_min(1e-12)

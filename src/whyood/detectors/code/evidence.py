@@ -5,7 +5,7 @@ from typing import ClassVar
 
 
 @dataclass(frozen=True)
-class Reference:
+class ReferenceImage:
     """A normal image that shows a pattern. `picture` is a JPEG of what the model saw, or None where none is kept.
 
     A `traced` mask comes from SmoothGrad, and any other from the cells of the feature map.
@@ -21,12 +21,12 @@ class Reference:
 class Pattern:
     """One of a class's patterns. `share` of the class's normal images show it."""
 
-    reference: Reference
+    reference: ReferenceImage
     share: float
 
 
 @dataclass(frozen=True)
-class Finding:
+class PatternMatch:
     """A pattern looked for in an image. `cell` is the (row, column) of its best match in the feature map.
 
     A typical normal image has a `confidence` of 0.5. Only a pattern that is present has a `mask`.
@@ -51,7 +51,7 @@ class PatternEvidence:
     label: str | None
     threshold: float
     picture: bytes | None
-    findings: list[Finding]
+    findings: list[PatternMatch]
 
 
 @dataclass(frozen=True)

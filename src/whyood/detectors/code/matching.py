@@ -8,16 +8,16 @@ _VALUES_AT_ONCE = 1 << 22
 _MANY_KERNELS = 64
 
 
-def correlations(maps: Tensor, kernels: Tensor) -> Tensor:
-    """R (N, kernels, height, width) of maps (N, C, height, width) with kernels (kernels, C), or with each its own."""
+def correlate(maps: Tensor, kernels: Tensor) -> Tensor:
+    """Correlate maps (N, C, h, w) with kernels (kernels, C), or each with its own, giving (N, kernels, h, w)."""
     return torch.bmm(kernels.expand(len(maps), -1, -1), maps.float().flatten(2)).unflatten(2, maps.shape[2:])
 
 
-def peaks(maps: Tensor, kernels: Tensor) -> Tensor:
-    """H (N, kernels): each kernel's greatest correlation in each map."""
+def find_peaks(maps: Tensor, kernels: Tensor) -> Tensor:
+    """Return H (N, kernels): each kernel's greatest correlation in each map."""
     found = []
     for chunk in maps.split(max(1, _VALUES_AT_ONCE // (maps.shape[2:].numel() * max(kernels.shape)))):
         many = len(kernels) >= _MANY_KERNELS
-        matches = torch.conv2d(chunk.float(), kernels[..., None, None]) if many else correlations(chunk, kernels)
+        matches = torch.conv2d(chunk.float(), kernels[..., None, None]) if many else correlate(chunk, kernels)
         found.append(matches.amax((2, 3)))
     return torch.cat(found)

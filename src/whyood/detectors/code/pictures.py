@@ -7,12 +7,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from whyood.images import thumbnail
+from whyood.images import make_thumbnail
 from whyood.models.preprocess import Preprocess, to_image
 from whyood.signals.signals import Signals
 
 
-def picture_of(one: Signals, preprocess: Preprocess | None, side: int) -> bytes | None:
+def encode_picture(one: Signals, preprocess: Preprocess | None, side: int) -> bytes | None:
     """A JPEG of what the model saw of one image, in the scene's own proportions where a thumbnail tells them."""
     if one.pixels is None:
         return None
@@ -24,17 +24,18 @@ def picture_of(one: Signals, preprocess: Preprocess | None, side: int) -> bytes 
         # Enlarged rather than reduced, so that no detail is lost before `side` asks for it.
         size = np.rint([image.width * max(1, stretch), image.height * max(1, 1 / stretch)]).astype(int)
         image = image.resize(size.tolist(), Image.Resampling.BICUBIC)
-    return thumbnail(image, side)
+    return make_thumbnail(image, side)
 
 
-def pixels_of(picture: bytes, preprocess: Preprocess) -> Tensor:
-    """The model's input again, from `picture_of`."""
+def decode_picture(picture: bytes, preprocess: Preprocess) -> Tensor:
+    """Turn a JPEG from `encode_picture` back into the model's input."""
     image = Image.open(io.BytesIO(picture)).convert("L" if preprocess.channels == 1 else "RGB")
     image = image.resize(preprocess.size[::-1], Image.Resampling.BICUBIC)
     return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
 
 
-def mask_file(mask: np.ndarray) -> bytes:
+def encode_mask(mask: np.ndarray) -> bytes:
+    """Encode a mask as a one-bit PNG."""
     encoded = io.BytesIO()
     Image.fromarray(mask).save(encoded, "PNG")
     return encoded.getvalue()

@@ -7,20 +7,21 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from whyood.detectors.code.training import Reader
+from whyood.detectors.code.training import MapReader
 from whyood.models.network import Network
-from whyood.signals.disk_column import rows_of
+from whyood.signals.disk_column import read_column_rows
 from whyood.signals.signals import Signals
 
 _PADDING = 4
 
 
-def of(signals: Signals, device: torch.device | str, augmenting: Network | None, seed: int) -> Reader:
-    read = stored(signals.require("maps"), device)
-    return augmented(read, signals.require("pixels"), augmenting, seed) if augmenting else read
+def make_reader(signals: Signals, device: torch.device | str, augmenting: Network | None, seed: int) -> MapReader:
+    """Make the reader of training maps: the stored ones, or with an `augmenting` network, new ones."""
+    read = make_store_reader(signals.require("maps"), device)
+    return make_augmenting_reader(read, signals.require("pixels"), augmenting, seed) if augmenting else read
 
 
-def stored(maps: Tensor, device: torch.device | str = "cpu") -> Reader:
+def make_store_reader(maps: Tensor, device: torch.device | str = "cpu") -> MapReader:
     """Read rows of `maps`, which may be mapped from disk, into buffers: fresh memory would cost more than the copy."""
     room, widened = maps.new_empty(0), torch.empty(0, dtype=torch.float32, device=device)
 
@@ -28,7 +29,7 @@ def stored(maps: Tensor, device: torch.device | str = "cpu") -> Reader:
         nonlocal room
         if len(rows) > len(room):
             room = maps.new_empty((len(rows), *maps.shape[1:]))
-        picked = rows_of(maps, rows, room[: len(rows)])
+        picked = read_column_rows(maps, rows, room[: len(rows)])
         if picked.dtype == widened.dtype and widened.is_cpu:
             return picked
         return widened.resize_(picked.shape).copy_(picked)
@@ -36,20 +37,20 @@ def stored(maps: Tensor, device: torch.device | str = "cpu") -> Reader:
     return read
 
 
-def augmented(clean: Reader, pixels: Tensor, network: Network, seed: int) -> Reader:
+def make_augmenting_reader(clean: MapReader, pixels: Tensor, network: Network, seed: int) -> MapReader:
     """Run the model on a new flip and shift of each image in each epoch."""
 
     def read(rows: Tensor, epoch: int | None) -> Tensor:
         if epoch is None:
             return clean(rows, None)
-        images = [jittered(pixels[row], content_random(pixels[row], seed, epoch)) for row in rows.tolist()]
+        images = [jitter_image(pixels[row], seed_from_content(pixels[row], seed, epoch)) for row in rows.tolist()]
         chunks = torch.stack(images).split(network.batch_size)
-        return torch.cat([network.maps(network.inputs(chunk)) for chunk in chunks]).contiguous()
+        return torch.cat([network.maps(network.normalise(chunk)) for chunk in chunks]).contiguous()
 
     return read
 
 
-def jittered(image: Tensor, random: np.random.Generator) -> Tensor:
+def jitter_image(image: Tensor, random: np.random.Generator) -> Tensor:
     """A random crop of the image padded with 4 black pixels, mirrored half of the time."""
     _, height, width = image.shape
     top, left = random.integers(2 * _PADDING + 1, size=2)
@@ -57,6 +58,6 @@ def jittered(image: Tensor, random: np.random.Generator) -> Tensor:
     return crop.flip(2) if random.integers(2) else crop
 
 
-def content_random(image: Tensor, *seeds: int) -> np.random.Generator:
+def seed_from_content(image: Tensor, *seeds: int) -> np.random.Generator:
     """Random numbers that follow from an image's pixels, and not from its name or place."""
     return np.random.default_rng([zlib.crc32(image.contiguous().numpy().data), *(seed % 2**64 for seed in seeds)])

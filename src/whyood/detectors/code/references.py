@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from whyood.detectors.code.evidence import Reference
-from whyood.detectors.code.matching import correlations
-from whyood.detectors.code.pictures import mask_file, picture_of, pixels_of
-from whyood.detectors.code.saliency import Tracer, coarse_regions
+from whyood.detectors.code.evidence import ReferenceImage
+from whyood.detectors.code.matching import correlate
+from whyood.detectors.code.pictures import decode_picture, encode_mask, encode_picture
+from whyood.detectors.code.saliency import Tracer, find_coarse_regions
 from whyood.models.preprocess import Preprocess
 from whyood.signals.signals import Signals
 
@@ -20,7 +20,7 @@ _LEAST_SIDE, MOST_SIDE = 48, 224
 
 @dataclass
 class References:
-    """A row for each pattern, class by class.
+    """The reference images of all patterns, with a row for each pattern, class by class.
 
     SmoothGrad costs as much as reading 20 images or more, so a mask is traced only when first needed, and then
     kept. It is traced on the kept picture, which makes it the same before and after saving.
@@ -37,13 +37,13 @@ class References:
     def collect(
         cls, signals: Signals, rows: list[int], kernels: Tensor, preprocess: Preprocess | None, keep_images: bool
     ) -> "References":
-        """Image `rows[i]` of `signals` stands for `kernels[i]`."""
+        """Keep image `rows[i]` of `signals` as the reference of `kernels[i]`."""
         side = max(_LEAST_SIDE, min(MOST_SIDE, math.isqrt(_PIXELS // len(rows))))
         images = [signals[row : row + 1] for row in rows]
-        maps = [correlations(one.require("maps"), kernel[None]) for one, kernel in zip(images, kernels, strict=True)]
+        maps = [correlate(one.require("maps"), kernel[None]) for one, kernel in zip(images, kernels, strict=True)]
         return cls(
             [signals.paths[row] if signals.paths else f"row {row}" for row in rows],
-            [picture_of(one, preprocess, side) if keep_images else None for one in images],
+            [encode_picture(one, preprocess, side) if keep_images else None for one in images],
             torch.cat(maps)[:, 0],
         )
 
@@ -51,14 +51,14 @@ class References:
         """Trace a mask if that can be done, and hasn't been."""
         picture = self.pictures[row]
         if tracer and picture and str(row) not in self.traced:
-            image = pixels_of(picture, tracer.network.preprocess)
-            for mask in tracer.regions(image, kernel[None], self.correlations[row, None]) or ():
-                self.traced[str(row)] = mask_file(mask)
+            image = decode_picture(picture, tracer.network.preprocess)
+            for mask in tracer.trace_regions(image, kernel[None], self.correlations[row, None]) or ():
+                self.traced[str(row)] = encode_mask(mask)
 
-    def show(self, row: int, *, fine: bool) -> Reference:
-        """With the traced mask if `fine` and there is one, else with the feature map's."""
+    def show(self, row: int, *, fine: bool) -> ReferenceImage:
+        """Return a pattern's reference: with its traced mask if `fine` and it has one, else the feature map's."""
         name, picture = self.names[row], self.pictures[row]
         if fine and str(row) in self.traced:
-            return Reference(name, picture, self.traced[str(row)], traced=True)
-        mask = picture and mask_file(coarse_regions(self.correlations[row, None])[0])
-        return Reference(name, picture, mask, traced=False)
+            return ReferenceImage(name, picture, self.traced[str(row)], traced=True)
+        mask = picture and encode_mask(find_coarse_regions(self.correlations[row, None])[0])
+        return ReferenceImage(name, picture, mask, traced=False)

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from whyood.detectors.code.matching import correlations
+from whyood.detectors.code.matching import correlate
 
 Start = Literal["parts", "random"]
 
 _CANDIDATES = 128
 
 
-def first_kernels(start: Start, maps: Tensor, patterns: int, random: np.random.Generator) -> Tensor:
-    """Kernels (patterns, channels), given a sample of the class's maps.
+def start_kernels(start: Start, maps: Tensor, patterns: int, random: np.random.Generator) -> Tensor:
+    """Choose the starting kernels (patterns, channels), given a sample of the class's maps.
 
     "random" is the paper's start, from which several kernels often settle on one cell, or on the background.
     "parts" starts each halfway between the class's mean direction and that of a recurring part of its own.
@@ -27,14 +27,14 @@ def first_kernels(start: Start, maps: Tensor, patterns: int, random: np.random.G
         return noise
     mean = maps.mean((0, 2, 3))
     # A little noise keeps the kernels apart where the maps offer too few parts.
-    return (_recurring_parts(maps, mean, patterns, random) + normalize(mean, dim=0)) / 2 + noise / 50
+    return (_find_recurring_parts(maps, mean, patterns, random) + normalize(mean, dim=0)) / 2 + noise / 50
 
 
-def _recurring_parts(maps: Tensor, mean: Tensor, count: int, random: np.random.Generator) -> Tensor:
+def _find_recurring_parts(maps: Tensor, mean: Tensor, count: int, random: np.random.Generator) -> Tensor:
     """The directions of sampled cells that stand out most in the class's other images, each in its own place."""
     images, cells = (torch.from_numpy(random.integers(n, size=_CANDIDATES)) for n in maps.flatten(2).shape[::2])
     candidates = normalize(maps.flatten(2)[images, :, cells] - mean)
-    matches = correlations(maps, candidates).flatten(2)
+    matches = correlate(maps, candidates).flatten(2)
     heights = matches.amax(2) - matches.mean(2)
     heights[images, torch.arange(_CANDIDATES)] = torch.nan
     recurrence = heights.nanmedian(0).values.nan_to_num(1)

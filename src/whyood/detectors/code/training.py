@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, threshold
 
-from whyood.detectors.code.matching import correlations
-from whyood.detectors.code.starts import Start, first_kernels
+from whyood.detectors.code.matching import correlate
+from whyood.detectors.code.starts import Start, start_kernels
 
-Reader = Callable[[Tensor, int | None], Tensor]
+MapReader = Callable[[Tensor, int | None], Tensor]
 """Given row numbers and an epoch, the float32 maps (rows, channels, height, width), which last until the next call.
 Only maps asked for with an epoch may be augmented."""
 
@@ -31,7 +31,7 @@ _NEGLIGIBLE = 1e-15
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingSettings:
     """The settings of `CODE` that training reads, and the seed."""
 
     patterns: int
@@ -45,7 +45,7 @@ class Recipe:
     seed: int
 
 
-def loss_and_gradient(found: Tensor, window: int, unicity: float) -> tuple[Tensor, Tensor]:
+def compute_loss_and_gradient(found: Tensor, window: int, unicity: float) -> tuple[Tensor, Tensor]:
     """Each image's loss (N,), and its gradient in the correlations R (N, patterns, height, width).
 
     With P_i = softmax of R_i over positions, the loss is locality + unicity·overlap, where
@@ -68,16 +68,21 @@ def loss_and_gradient(found: Tensor, window: int, unicity: float) -> tuple[Tenso
 
 
 def learn_kernels(
-    read: Reader, members: dict[int, Tensor], recipe: Recipe, advance: Callable[[int], None] = lambda images: None
+    read: MapReader,
+    members: dict[int, Tensor],
+    recipe: TrainingSettings,
+    advance: Callable[[int], None] = lambda images: None,
 ) -> Tensor:
-    """Kernels (classes, patterns, channels) for `members`, which gives the rows of each class by its number.
+    """Learn the kernels (classes, patterns, channels). `members` gives the rows of each class by its number.
 
     Memory holds a few dozen maps at a time. `advance` is told the number of images after each epoch.
     """
     example = read(next(iter(members.values()))[:1], None).clone()
     classes = [_Class(rows.numpy(), np.random.default_rng([recipe.seed % 2**64, n])) for n, rows in members.items()]
     kernels = example.new_empty((len(classes), recipe.patterns, example.shape[1]), device="cpu")
-    for places in _teams([len(rows) for rows in members.values()], recipe.batch, _VALUES_AT_ONCE // example.numel()):
+    for places in _group_classes(
+        [len(rows) for rows in members.values()], recipe.batch, _VALUES_AT_ONCE // example.numel()
+    ):
         kernels[places] = _train(read, [classes[place] for place in places], recipe, advance).cpu()
     return kernels
 
@@ -93,47 +98,49 @@ class _Class:
         self.held_out, self.rows = np.split(self.random.permutation(self.rows), [count])
 
 
-def _teams(sizes: list[int], batch: int, room: int) -> Iterator[list[int]]:
-    """Places of classes that train together, the largest first, with about `room` images in a joint step."""
-    team: list[int] = []
+def _group_classes(sizes: list[int], batch: int, room: int) -> Iterator[list[int]]:
+    """Group the indices of classes that train together, the largest first, with about `room` images in a joint step."""
+    group: list[int] = []
     images = 0
     for place in sorted(range(len(sizes)), key=lambda place: -sizes[place]):
-        if team and images + min(batch, sizes[place]) > room:
-            yield team
-            team, images = [], 0
-        team.append(place)
+        if group and images + min(batch, sizes[place]) > room:
+            yield group
+            group, images = [], 0
+        group.append(place)
         images += min(batch, sizes[place])
-    yield team
+    yield group
 
 
-def _steps(orders: Sequence[np.ndarray], batch: int) -> Iterator[tuple[Tensor, list[int]]]:
+def _list_steps(orders: Sequence[np.ndarray], batch: int) -> Iterator[tuple[Tensor, list[int]]]:
     """The rows of each joint step, and how many are of each class. Larger classes come first, and go on longer."""
     for parts in zip_longest(*(np.array_split(order, math.ceil(len(order) / batch)) for order in orders)):
         present = [part for part in parts if part is not None]
         yield torch.from_numpy(np.concatenate(present)), [len(part) for part in present]
 
 
-def _own_correlations(maps: Tensor, kernels: Tensor, counts: list[int]) -> Tensor:
-    """Each image against its own class's kernels alone."""
+def _correlate_by_class(maps: Tensor, kernels: Tensor, counts: list[int]) -> Tensor:
+    """Correlate each image with its own class's kernels alone."""
     own = kernels[: len(counts)].repeat_interleave(torch.tensor(counts, device=maps.device), 0, output_size=len(maps))
-    return correlations(maps, own)
+    return correlate(maps, own)
 
 
-def _train(read: Reader, team: list[_Class], recipe: Recipe, advance: Callable[[int], None]) -> Tensor:
-    """RMSprop. Each class has its own batches and its own running mean of squares."""
-    images, first = sum(len(member.rows) for member in team), []
-    for member in team:
+def _train(read: MapReader, group: list[_Class], recipe: TrainingSettings, advance: Callable[[int], None]) -> Tensor:
+    """Train the kernels by RMSprop. Each class has its own batches and its own running mean of squares."""
+    images, first = sum(len(member.rows) for member in group), []
+    for member in group:
         member.hold_out(recipe.validation)
         sample = read(torch.from_numpy(member.rows[:_SAMPLE]), None)
-        first.append(first_kernels(recipe.start, sample, recipe.patterns, member.random))
+        first.append(start_kernels(recipe.start, sample, recipe.patterns, member.random))
     kernels = torch.stack(first)
     squares = torch.zeros_like(kernels)
-    best, lowest = kernels.clone(), kernels.new_full((len(team),), torch.inf)
+    best, lowest = kernels.clone(), kernels.new_full((len(group),), torch.inf)
 
     for epoch in range(recipe.epochs):
-        for rows, counts in _steps([member.random.permutation(member.rows) for member in team], recipe.batch):
+        for rows, counts in _list_steps([member.random.permutation(member.rows) for member in group], recipe.batch):
             maps = read(rows, epoch)
-            _, slopes = loss_and_gradient(_own_correlations(maps, kernels, counts), recipe.window, recipe.unicity)
+            _, slopes = compute_loss_and_gradient(
+                _correlate_by_class(maps, kernels, counts), recipe.window, recipe.unicity
+            )
             by_image = slopes.flatten(2) @ maps.flatten(2).mT
             gradient = torch.stack([part.mean(0) for part in by_image.split(counts)])
             moving, mean_square = kernels[: len(counts)], squares[: len(counts)]
@@ -141,17 +148,17 @@ def _train(read: Reader, team: list[_Class], recipe: Recipe, advance: Callable[[
             mean_square.mul_(_SMOOTHING).addcmul_(gradient, gradient, value=1 - _SMOOTHING)
             moving.addcdiv_(gradient, mean_square.sqrt().add_(_EPSILON), value=-recipe.rate)
         if recipe.validation:
-            losses = _held_out_losses(read, team, kernels, recipe)
+            losses = _measure_held_out_losses(read, group, kernels, recipe)
             best, lowest = torch.where((losses < lowest)[:, None, None], kernels, best), lowest.minimum(losses)
         advance(images)
     return best if recipe.validation else kernels
 
 
-def _held_out_losses(read: Reader, team: list[_Class], kernels: Tensor, recipe: Recipe) -> Tensor:
-    totals = kernels.new_zeros(len(team))
-    for rows, counts in _steps([member.held_out for member in team], recipe.batch):
-        losses, _ = loss_and_gradient(
-            _own_correlations(read(rows, None), kernels, counts), recipe.window, recipe.unicity
+def _measure_held_out_losses(read: MapReader, group: list[_Class], kernels: Tensor, recipe: TrainingSettings) -> Tensor:
+    totals = kernels.new_zeros(len(group))
+    for rows, counts in _list_steps([member.held_out for member in group], recipe.batch):
+        losses, _ = compute_loss_and_gradient(
+            _correlate_by_class(read(rows, None), kernels, counts), recipe.window, recipe.unicity
         )
         totals[: len(counts)] += torch.stack([part.sum() for part in losses.split(counts)])
     return totals

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Showing(NamedTuple):
+class ClassMatch(NamedTuple):
     """How an image meets one class: `missing` of its `patterns` (0 for a class with none), and their mean confidence.
 
     `label` is None where there is only one class.
@@ -15,16 +15,16 @@ class Showing(NamedTuple):
     confidence: float
 
 
-def reason(top: Showing, rival: Showing | None) -> str:
-    """`top` is the class that the image is taken for, and `rival` another that lowers its confidence more."""
+def write_reason(top: ClassMatch, rival: ClassMatch | None) -> str:
+    """Write the reason for an image that is taken for `top`. `rival` is a class that lowers its confidence more."""
     if top.label is None:
-        return f"it {_finding(top, 'the normal images')}"
+        return f"it {_describe_match(top, 'the normal images')}"
     if rival is not None:
-        return f"it is taken for {top.label}, but partly for {rival.label}, and {_finding(rival, 'the latter')}"
-    return f"it is taken for {top.label}, and {_finding(top, 'that class')}"
+        return f"it is taken for {top.label}, but partly for {rival.label}, and {_describe_match(rival, 'the latter')}"
+    return f"it is taken for {top.label}, and {_describe_match(top, 'that class')}"
 
 
-def _finding(showing: Showing, owner: str) -> str:
+def _describe_match(showing: ClassMatch, owner: str) -> str:
     _, patterns, missing, confidence = showing
     if not patterns:
         return f"{owner} had too few normal images to learn patterns from"

@@ -5,6 +5,28 @@ from whyood.detectors.contract import check_detector
 check_detector(MyDetector())
 """
 
-from whyood.detectors.contract.checks import CHECKS, check_detector
+from whyood.detectors.contract.checks import (
+    CHECKS,
+    check_batch_and_order,
+    check_caller_modes,
+    check_degenerate_input,
+    check_detector,
+    check_direction,
+    check_repeat_fit,
+    check_save_and_load,
+    check_scoring_changes_nothing,
+    check_use_before_fit,
+)
 
-__all__ = ["CHECKS", "check_detector"]
+__all__ = [
+    "CHECKS",
+    "check_batch_and_order",
+    "check_caller_modes",
+    "check_degenerate_input",
+    "check_detector",
+    "check_direction",
+    "check_repeat_fit",
+    "check_save_and_load",
+    "check_scoring_changes_nothing",
+    "check_use_before_fit",
+]

@@ -22,7 +22,7 @@ _VOCABULARY = tuple(f"thing {number}" for number in range(16))
 
 
 @dataclass(frozen=True)
-class World:
+class Fixture:
     """Signals of training, fresh normal and unusual images, and the context to fit in."""
 
     train: Signals
@@ -31,9 +31,9 @@ class World:
     context: Context
 
 
-def make_world(detector: Detector, seed: int = 0) -> World:
-    """Normal images have a patch of their class's colour, and unusual ones are a dull grey."""
-    network, *shared = _shared(seed)
+def make_fixture(detector: Detector, seed: int = 0) -> Fixture:
+    """Make the fixture. Normal images have a patch of their class's colour, and unusual ones are a dull grey."""
+    network, *shared = _make_shared_parts(seed)
     # Copies, so that a detector that changes its input spoils no other check.
     parts = [part[torch.arange(len(part))] for part in shared]
     if Need.OBJECTS in detector.needs | detector.wants:
@@ -42,24 +42,24 @@ def make_world(detector: Detector, seed: int = 0) -> World:
         parts = [replace(part, taps=network.run(part.require("pixels"), taps=taps).taps) for part in parts]
     train, normal, unusual, examples = parts
     ood = Store(examples) if detector.uses_ood else None
-    return World(train, normal, unusual, Context(copy.deepcopy(network.head), network, _CLASSES, _VOCABULARY, ood))
+    return Fixture(train, normal, unusual, Context(copy.deepcopy(network.head), network, _CLASSES, _VOCABULARY, ood))
 
 
 @cache
-def _shared(seed: int) -> tuple[Network, Signals, Signals, Signals, Signals]:
+def _make_shared_parts(seed: int) -> tuple[Network, Signals, Signals, Signals, Signals]:
     random = torch.Generator().manual_seed(seed)
-    network = Network(_classifier(random), Preprocess((_SIDE, _SIDE), mean=(0.5,), std=(0.5,)))
+    network = Network(_make_classifier(random), Preprocess((_SIDE, _SIDE), mean=(0.5,), std=(0.5,)))
     head = network.head
     assert head is not None
 
     def signals(count: int, normal: bool) -> Signals:
         labels = torch.arange(count) % len(_CLASSES)
-        found = network.run(_images(labels if normal else None, count, random), ~Need.NOTHING)
+        found = network.run(_make_images(labels if normal else None, count, random), ~Need.NOTHING)
         return replace(
             found,
             logits=head(found.require("features")),
             labels=labels if normal else None,
-            objects=[_objects(int(label) if normal else None, random) for label in labels],
+            objects=[_make_objects(int(label) if normal else None, random) for label in labels],
             digests=torch.randint(1 << 62, (count,), generator=random),
             paths=[f"image {number}" for number in range(count)],
         )
@@ -67,7 +67,7 @@ def _shared(seed: int) -> tuple[Network, Signals, Signals, Signals, Signals]:
     return network, signals(240, True), signals(40, True), signals(40, False), signals(80, False)
 
 
-def _images(labels: Tensor | None, count: int, random: torch.Generator) -> Tensor:
+def _make_images(labels: Tensor | None, count: int, random: torch.Generator) -> Tensor:
     values = torch.randn(count, 3, _SIDE, _SIDE, generator=random) * 0.05
     if labels is None:
         values -= 0.08
@@ -78,7 +78,7 @@ def _images(labels: Tensor | None, count: int, random: torch.Generator) -> Tenso
     return ((values + 1) * 127.5).round().clamp(0, 255).to(torch.uint8)
 
 
-def _objects(label: int | None, random: torch.Generator) -> Detections:
+def _make_objects(label: int | None, random: torch.Generator) -> Detections:
     """Two or three things that go with the class, or six that go with none."""
     if label is None:
         concepts = 8 + torch.randperm(8, generator=random)[:6]
@@ -90,7 +90,7 @@ def _objects(label: int | None, random: torch.Generator) -> Detections:
     return Detections(boxes, concepts.numpy(), scores.numpy(), (_SIDE, _SIDE))
 
 
-def _classifier(random: torch.Generator) -> nn.Module:
+def _make_classifier(random: torch.Generator) -> nn.Module:
     """Random filters without biases, and a head that points at each class's mean features."""
     with torch.random.fork_rng(devices=[]):
         first, second = nn.Conv2d(3, 24, 1, bias=False), nn.Conv2d(24, 64, 1, bias=False)

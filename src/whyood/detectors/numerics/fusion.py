@@ -13,7 +13,7 @@ _QUARTILES_APART = 1.349  # in a Gaussian's standard deviations
 
 @dataclass(frozen=True, eq=False)
 class Fusion:
-    """With z = (score − `centre`) / `spread` in each of M columns, the result is log mean exp z.
+    """Combines M columns of scores as log mean exp z, with z = (score − `centre`) / `spread`.
 
     That is the mean of z where the columns agree, and within log M of the highest where they don't.
     Save it as `state()`, and load it as `Fusion(**state)`.
@@ -24,7 +24,7 @@ class Fusion:
 
     @classmethod
     def fit(cls, normal: np.ndarray, usual: float = 0) -> "Fusion":
-        """From scores (N, M) of normal images that the columns were not fitted on. A few outliers do no harm.
+        """Fit to scores (N, M) of normal images that the detectors were not fitted on. A few outliers do no harm.
 
         A few scores can agree by chance. Where a `usual` spread is known, none is taken to be below `usual`/√N.
         """
@@ -40,22 +40,23 @@ class Fusion:
 
     @classmethod
     def weighted(cls, normal: Sequence[np.ndarray], log_weights: Sequence[float], usual: float = 0) -> "Fusion":
-        """From each column's own normal scores, of any length. A column's log weight is added to its z."""
+        """Fit each column to its own normal scores, of any length. A column's log weight is added to its z."""
         parts = [cls.fit(np.asarray(column)[:, None], usual) for column in normal]
         centre, spread = np.concatenate([p.centre for p in parts]), np.concatenate([p.spread for p in parts])
         return cls(centre - spread * np.asarray(log_weights), spread)
 
     def standardise(self, scores: np.ndarray) -> np.ndarray:
-        """z (N, M): how far above a typical normal image each score is."""
+        """Return z (N, M): how far above a typical normal image each score is."""
         return (np.asarray(scores, np.float64) - self.centre) / self.spread
 
     def combine(self, scores: np.ndarray) -> np.ndarray:
         """One score (N,) for each row."""
         return np.logaddexp.reduce(self.standardise(scores), axis=1) - np.log(len(self.centre))
 
-    def leaders(self, scores: np.ndarray) -> np.ndarray:
+    def find_leaders(self, scores: np.ndarray) -> np.ndarray:
         """The column (N,) that adds most to each row's combined score."""
         return self.standardise(scores).argmax(1)
 
     def state(self) -> dict[str, Any]:
+        """Return the keywords that make this fusion again."""
         return asdict(self)

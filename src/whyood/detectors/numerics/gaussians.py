@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from whyood.detectors.numerics.matmul import product
+from whyood.detectors.numerics.matmul import apply_linear
 from whyood.detectors.statistics import ClassMeans
 
 # Rounding in float32 products stays well below this share of the mean variance.
@@ -14,7 +14,9 @@ _LEAST_SHRINKAGE = 1e-12
 
 
 class Gaussians(NamedTuple):
-    """(h − `centre`)·`whitener`ᵀ maps a row to a space where Mahalanobis distance is Euclidean distance.
+    """Class means in a whitened space, where Mahalanobis distance is Euclidean distance.
+
+    A row h maps to (h − `centre`)·`whitener`ᵀ.
 
     `centre` is (D,), `whitener` (R, D), and `means` (K, R) are the class means in that space. Save it in a
     detector as `tuple(gaussians)`.
@@ -26,7 +28,7 @@ class Gaussians(NamedTuple):
 
     @classmethod
     def of(cls, classes: ClassMeans, covariance: Tensor, shrinkage: float | None = None) -> "Gaussians":
-        """From `Moments.compute()`, in float64: Σ = (1 − ρ)·covariance + ρ·(mean variance)·I.
+        """Fit to the result of `Moments.compute()`, in float64, with Σ = (1 − ρ)·covariance + ρ·(mean variance)·I.
 
         ρ is `shrinkage`, or else estimated. Being relative to the variance, it leaves distances the same
         at any scale of the features.
@@ -49,17 +51,19 @@ class Gaussians(NamedTuple):
         return cls(centre, whitener, (classes.means - centre) @ whitener.T)
 
     def to(self, dtype: torch.dtype) -> "Gaussians":
+        """Return a copy in another precision."""
         return Gaussians(*(part.to(dtype) for part in self))
 
     def whiten(self, rows: Tensor) -> Tensor:
-        return product(rows.to(self.centre.dtype) - self.centre, self.whitener)
+        """Map rows (N, D) to the whitened space."""
+        return apply_linear(rows.to(self.centre.dtype) - self.centre, self.whitener)
 
     def nearest(self, whitened: Tensor) -> Tensor:
         """Each whitened row's squared distance to the nearest class mean, in float64.
 
         One product finds the class. The distance is then taken from the difference, which cancels nothing.
         """
-        closeness = product(whitened, self.means, self.means.square().sum(1) / -2)
+        closeness = apply_linear(whitened, self.means, self.means.square().sum(1) / -2)
         gaps = self.means.index_select(0, torch.from_numpy(closeness.numpy().argmax(1))).sub_(whitened)
         return gaps.norm(dim=1).double().square()
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, pad
 
-from whyood.detectors.numerics.matmul import product
+from whyood.detectors.numerics.matmul import apply_linear
 from whyood.errors import UnsuitedError
 from whyood.models.runtime.devices import pick_dtype
 from whyood.signals.store import Store
@@ -17,7 +17,7 @@ _CACHE_VALUES = 1 << 20  # for work that should stay in the processor's cache
 _COARSE_FROM = 1 << 22  # values in a bank; below this, float32 alone is as fast
 
 
-def sample(data: Store, most: int, seed: int, k: int = 1) -> Store:
+def sample_rows(data: Store, most: int, seed: int, k: int = 1) -> Store:
     """All of `data`, or `most` rows drawn evenly from its classes. It must have `k` rows to search."""
     if len(data) < k:
         raise UnsuitedError(f"needs at least k = {k} images to fit on, and has {len(data)}: lower k")
@@ -52,7 +52,7 @@ class Neighbours:
 
     def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Distances (N, k) from each query to its k nearest rows, nearest first, and those rows' numbers."""
-        large = self.bank.numel() >= _COARSE_FROM and len(self.bank) > 20 * _shortlist(k)
+        large = self.bank.numel() >= _COARSE_FROM and len(self.bank) > 20 * _shortlist_size(k)
         coarse = large and pick_dtype("auto", self.bank.device) == torch.bfloat16
         return self._in_chunks(queries, k, coarse=coarse)
 
@@ -64,14 +64,14 @@ class Neighbours:
 
     def _search_fine(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         # Leaving the bank uncentred adds the same to each of a query's products.
-        closeness = product(queries - self._centre, self.bank, self._bias)
+        closeness = apply_linear(queries - self._centre, self.bank, self._bias)
         return self._measure(queries, closeness.topk(min(len(self.bank), k + 8), sorted=False).indices, k)
 
     def _search_coarse(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         bank, width = self._coarse, queries.shape[1]
         centred = queries - self._centre
         rounded = pad(centred, (0, bank.rows.shape[1] - width), value=1).bfloat16()
-        closeness, shortlist = linear(rounded, bank.rows).topk(_shortlist(k), sorted=False)
+        closeness, shortlist = linear(rounded, bank.rows).topk(_shortlist_size(k), sorted=False)
         distances, rows = self._measure(queries, shortlist, k)
 
         # No row off the shortlist can be closer than its last plus the rounding: of the query, of the bank,
@@ -92,12 +92,12 @@ class Neighbours:
             rows = shortlist[start : start + step]
             gaps = self.bank.index_select(0, rows.flatten()).unflatten(0, rows.shape)
             distances[start : start + step] = gaps.sub_(queries[start : start + step, None]).norm(dim=2)
-        nearest, places = distances.topk(k, largest=False)
-        return nearest, shortlist.gather(1, places)
+        nearest, indices = distances.topk(k, largest=False)
+        return nearest, shortlist.gather(1, indices)
 
     @cached_property
     def _coarse(self) -> _Coarse:
-        """Two more columns hold the bias and what rounding left of it, and zeros fill up a multiple of 32."""
+        """The bank in bfloat16, with two more columns for the bias and its rounding, padded to a multiple of 32."""
         count, width = self.bank.shape
         coarse = self.bank.new_zeros((count, (width + 33) // 32 * 32), dtype=torch.bfloat16)
         error = 0.0
@@ -109,5 +109,5 @@ class Neighbours:
         return _Coarse(coarse, float((-2 * self._bias.min()).sqrt()), error)
 
 
-def _shortlist(k: int) -> int:
+def _shortlist_size(k: int) -> int:
     return 2 * k + 40

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from whyood.detectors.numerics.gaussians import Gaussians
-from whyood.detectors.numerics.matmul import product
+from whyood.detectors.numerics.matmul import apply_linear
 from whyood.detectors.statistics import Moments
 
 _ROUNDS = 3
@@ -14,16 +14,18 @@ _SHRINKAGE = 0.1
 
 
 def fit_prototypes(patches: Tensor, most: int) -> Gaussians:
-    """A few rounds of k-means on shuffled patches (N, D). A stray patch gets no prototype of its own."""
+    """Fit prototypes to shuffled patches (N, D) by a few rounds of k-means. A stray patch gets none of its own."""
     prototypes = patches[: max(1, min(most, len(patches) // _PATCHES_EACH))]
     for _ in range(_ROUNDS):
-        members = _nearest(patches, prototypes)
+        members = _find_nearest(patches, prototypes)
         counts = members.bincount(minlength=len(prototypes))
         means = torch.zeros_like(prototypes).index_add_(0, members, patches) / counts.clamp_min(1)[:, None]
         prototypes = means[counts >= min(_LEAST_MEMBERS, int(counts.max()))]
     return Gaussians.of(*Moments().update(patches, members).compute(), _SHRINKAGE).to(torch.float32)
 
 
-def _nearest(patches: Tensor, prototypes: Tensor) -> Tensor:
+def _find_nearest(patches: Tensor, prototypes: Tensor) -> Tensor:
     bias = prototypes.square().sum(1) / -2
-    return torch.cat([torch.from_numpy(product(p, prototypes, bias).numpy().argmax(1)) for p in patches.split(2048)])
+    return torch.cat(
+        [torch.from_numpy(apply_linear(p, prototypes, bias).numpy().argmax(1)) for p in patches.split(2048)]
+    )

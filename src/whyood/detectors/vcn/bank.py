@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from whyood.detectors.base import Context
-from whyood.detectors.vcn.clusters import distinct_means, squared_distances
+from whyood.detectors.vcn.clusters import compute_squared_distances, find_distinct_means
 from whyood.detectors.vcn.embedding import Embedding, GraphRule
 from whyood.detectors.vcn.evidence import ConceptSummary, Scene, UsualConcepts
-from whyood.detectors.vcn.wording import distinct_names
+from whyood.detectors.vcn.wording import make_names_distinct
 from whyood.graphs import ConceptGraph
-from whyood.graphs.graph import OBJECT, is_found, link_keys, prominence, stack
+from whyood.graphs.graph import OBJECT, is_found, make_link_keys, measure_prominence, stack_records
 from whyood.signals.signals import Signals
 
 _MOST_USUAL = 10
@@ -34,10 +34,11 @@ class Norms:
 
     @classmethod
     def of(cls, graphs: Sequence[ConceptGraph]) -> "Norms":
-        objects = stack([graph.objects for graph in graphs])
+        """Count what the graphs of one kind hold."""
+        objects = stack_records([graph.objects for graph in graphs])
         owners = np.repeat(np.arange(len(graphs)), [len(graph.objects) for graph in graphs])
         thresholds = np.array([graph.threshold for graph in graphs], np.float32)[owners]
-        amounts, sure = prominence(objects, thresholds), is_found(objects, thresholds)
+        amounts, sure = measure_prominence(objects, thresholds), is_found(objects, thresholds)
         typical = {}
         for concept in np.flatnonzero(2 * np.bincount(objects["concept"]) >= len(graphs)).tolist():
             own = objects["concept"] == concept
@@ -47,21 +48,21 @@ class Norms:
             if totals[median]:
                 typical[concept] = objects[own & (owners == median)]
         concepts = Counter(concept for graph in graphs for concept in graph.nodes.tolist())
-        links = Counter(key for graph in graphs for key in link_keys(graph.links).tolist())
+        links = Counter(key for graph in graphs for key in make_link_keys(graph.links).tolist())
         return cls(len(graphs), concepts, links, typical)
 
 
 class Bank:
-    """Built from what `pack` saves. The graphs fall into kinds: their classes, and distinct clusters within those."""
+    """The kept normal graphs, sorted into kinds: their classes, and distinct clusters within those."""
 
     def __init__(self, packed: dict[str, Any], rule: GraphRule, embedding: Embedding, context: Context) -> None:
         self._packed, self._context = packed, context
-        self.names = distinct_names(context.vocabulary)
+        self.names = make_names_distinct(context.vocabulary)
         objects = np.zeros(len(packed["objects"]["concept"]), OBJECT)
         for name, column in packed["objects"].items():
             objects[name] = column
         parts = zip(np.split(objects, packed["ends"][:-1]), packed["sizes"], packed["thresholds"].tolist(), strict=True)
-        self.graphs = [rule.rebuilt(*part) for part in parts]
+        self.graphs = [rule.rebuild(*part) for part in parts]
         self._rows = embedding(self.graphs).astype(np.float64)
         self._lengths = np.square(self._rows).sum(axis=1)
         # A structural embedder's clusters would be graphs of one size, and not kinds of scene.
@@ -74,9 +75,10 @@ class Bank:
 
     @staticmethod
     def pack(signals: Signals, rule: GraphRule, keep_images: bool) -> dict[str, Any]:
+        """Return the saved form of some normal images, from which a `Bank` is made."""
         assert signals.objects is not None
         graphs = rule(signals.objects)
-        objects = stack([graph.objects for graph in graphs])
+        objects = stack_records([graph.objects for graph in graphs])
         return {
             "objects": {name: objects[name].copy() for name in OBJECT.names or ()},
             "ends": np.cumsum([len(graph.objects) for graph in graphs]),
@@ -88,16 +90,16 @@ class Bank:
             "pictures": list(signals.thumbnails) if keep_images and signals.thumbnails else None,
         }
 
-    def nearest(self, graph: ConceptGraph, row: np.ndarray) -> int:
+    def find_nearest(self, graph: ConceptGraph, row: np.ndarray) -> int:
         """The normal graph nearest in the embedding. Of several as near, the one that shares most concepts."""
         distances = self._lengths - 2 * (self._rows @ row)
         tied = np.flatnonzero(distances <= distances.min() + 1e-6 * (self._lengths.mean() + row @ row))
         present = set(graph.nodes.tolist())
         return int(min(tied, key=lambda number: len(present ^ set(self.graphs[number].nodes.tolist()))))
 
-    def norms(self, row: np.ndarray) -> Norms:
-        """Those of the kind of normal image that `row` is most like."""
-        kind = int(squared_distances(row[None], self._means).argmin())
+    def find_norms(self, row: np.ndarray) -> Norms:
+        """Return the norms of the kind of normal image that `row` is most like."""
+        kind = int(compute_squared_distances(row[None], self._means).argmin())
         if kind not in self._norms:
             self._norms[kind] = Norms.of([self.graphs[number] for number in self._kinds[kind]])
         return self._norms[kind]
@@ -108,10 +110,11 @@ class Bank:
         if not distinct:
             return [members]
         rows = self._rows[members]
-        kinds = squared_distances(rows, distinct_means(rows, self._context.seed)).argmin(axis=1)
+        kinds = compute_squared_distances(rows, find_distinct_means(rows, self._context.seed)).argmin(axis=1)
         return [members[kinds == kind] for kind in np.unique(kinds)]
 
-    def scene(self, number: int) -> Scene:
+    def make_scene(self, number: int) -> Scene:
+        """Make the scene of one kept graph."""
         packed = self._packed
         return replace(
             Scene.of(self.graphs[number], self.names, tuple(packed["sizes"][number].tolist())),
@@ -120,11 +123,12 @@ class Bank:
             picture=packed["pictures"][number] if packed["pictures"] else None,
         )
 
-    def summary(self) -> ConceptSummary:
+    def summarise(self) -> ConceptSummary:
+        """Describe each kind by its usual concepts and its most typical image."""
         classes = []
         for members, mean in zip(self._kinds, self._means, strict=True):
             norms = Norms.of([self.graphs[number] for number in members])
-            typical = self.scene(members[squared_distances(self._rows[members], mean[None]).argmin()])
+            typical = self.make_scene(members[compute_squared_distances(self._rows[members], mean[None]).argmin()])
             shares = {self.names[key]: count / norms.images for key, count in norms.concepts.most_common(_MOST_USUAL)}
             classes.append(UsualConcepts(typical.label, norms.images, shares, typical))
         return ConceptSummary(classes, float(np.mean([not len(graph.nodes) for graph in self.graphs])))

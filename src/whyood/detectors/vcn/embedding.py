@@ -24,6 +24,7 @@ class GraphRule:
     one_name: bool = True
 
     def __call__(self, detections: Iterable[Detections]) -> list[ConceptGraph]:
+        """Make each image's graph."""
         return [self._graph(found) for found in detections]
 
     def _graph(self, found: Detections) -> ConceptGraph:
@@ -41,7 +42,7 @@ class GraphRule:
             one_name=self.one_name,
         )
 
-    def rebuilt(self, objects: np.ndarray, size: tuple[int, int], threshold: float) -> ConceptGraph:
+    def rebuild(self, objects: np.ndarray, size: tuple[int, int], threshold: float) -> ConceptGraph:
         """The graph of `OBJECT` records, such as another graph's with some changed."""
         return ConceptGraph.from_objects(objects, size, self.n_concepts, threshold, self.weighted, self.merge)
 
@@ -56,7 +57,7 @@ class Embedding:
 
     @classmethod
     def fit(cls, name: str, graphs: Sequence[ConceptGraph], seed: int = 0) -> tuple[Self, np.ndarray]:
-        """The embedding, and the float32 rows that it gives `graphs`."""
+        """Fit an embedder, and return the embedding with the float32 rows that it gives `graphs`."""
         embedder = make_embedder(name)
         if "seed" in embedder.get_params():
             embedder.set_params(seed=seed)
@@ -70,20 +71,23 @@ class Embedding:
         varies = spread > 1e-6 * np.abs(centre) + 1e-9
         scale = np.where(varies, spread, np.median(spread[varies]) if varies.any() else 1)
         embedding = cls(embedder, centre.astype(np.float32), scale.astype(np.float32))
-        return embedding, embedding._standardised(rows)
+        return embedding, embedding._standardise(rows)
 
     def __call__(self, graphs: Sequence[ConceptGraph]) -> np.ndarray:
-        return self._standardised(self.embedder.transform(graphs))
+        """Embed graphs as float32 rows."""
+        return self._standardise(self.embedder.transform(graphs))
 
-    def _standardised(self, rows: np.ndarray) -> np.ndarray:
+    def _standardise(self, rows: np.ndarray) -> np.ndarray:
         if self.centre is not None:
             rows -= self.centre
             rows /= self.scale
         return rows
 
     def state(self) -> dict[str, Any]:
+        """Return the embedding as a tree that can be saved."""
         return {"embedder": self.embedder.state(), "centre": self.centre, "scale": self.scale}
 
     @classmethod
     def restore(cls, state: dict[str, Any]) -> Self:
+        """Rebuild an embedding from its `state`."""
         return cls(restore_embedder(state["embedder"]), state["centre"], state["scale"])

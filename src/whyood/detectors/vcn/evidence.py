@@ -9,7 +9,7 @@ from whyood.graphs import RELATIONS, ConceptGraph
 
 @dataclass(frozen=True)
 class Box:
-    """`corners` are x1, y1, x2, y2 as fractions of the upright image."""
+    """One object. `corners` are x1, y1, x2, y2 as fractions of the upright image."""
 
     concept: str
     confidence: float
@@ -18,7 +18,7 @@ class Box:
 
 @dataclass(frozen=True)
 class Edge:
-    """Reads "`first` `relation` `second`", by the way in which their most prominent objects lie."""
+    """A link between two concepts, read as "`first` `relation` `second`", from how their most prominent objects lie."""
 
     first: str
     relation: str
@@ -40,6 +40,7 @@ class Scene:
 
     @classmethod
     def of(cls, graph: ConceptGraph, names: Sequence[str], size: tuple[int, int]) -> "Scene":
+        """Describe a graph in the vocabulary's words."""
         weights = {(low, high): weight for low, high, weight in graph.edges()}
         edges = []
         for first, relation, second, _ in sorted(graph.links.tolist(), key=lambda link: -link[3]):
@@ -51,7 +52,7 @@ class Scene:
 
 
 @dataclass(frozen=True)
-class Finding:
+class ConceptChange:
     """One concept, or one relation between two, that raises the score.
 
     `effect` is how far the score falls when this is made as in normal images. `count` and `usual` are the numbers
@@ -71,13 +72,13 @@ class Finding:
 
 @dataclass(frozen=True)
 class ConceptEvidence:
-    """`findings` are ranked by their effect, and `sentence` tells the first few."""
+    """Why one image gets its score. `findings` are ranked by their effect, and `sentence` tells the first few."""
 
     kind: ClassVar[str] = "concepts"
 
     score: float
     sentence: str
-    findings: list[Finding]
+    findings: list[ConceptChange]
     scene: Scene
     nearest: Scene
 
@@ -94,7 +95,7 @@ class UsualConcepts:
 
 @dataclass(frozen=True)
 class ConceptSummary:
-    """`empty` is the share of normal images in which no object reached the threshold."""
+    """What is usual in the normal images. `empty` is the share in which no object reached the threshold."""
 
     kind: ClassVar[str] = "concepts"
 

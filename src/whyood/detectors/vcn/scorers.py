@@ -12,7 +12,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from whyood.detectors.numerics.gaussians import Gaussians
 from whyood.detectors.statistics import Moments
-from whyood.detectors.vcn.clusters import distinct_means, squared_distances
+from whyood.detectors.vcn.clusters import compute_squared_distances, find_distinct_means
 from whyood.detectors.vcn.trees import Trees
 from whyood.errors import UnsuitedError
 
@@ -21,7 +21,7 @@ _LEAST_SPREAD = 1e-4
 
 
 class Scorer:
-    """`fit` takes rows and whole-number labels. `score` is higher for more unusual rows."""
+    """A model that is fitted on embedded graphs, and scores unusual ones higher."""
 
     supervised: ClassVar[bool] = False
     cut_: float
@@ -30,12 +30,13 @@ class Scorer:
         self.seed = seed
 
     def fit(self, rows: np.ndarray, labels: np.ndarray | None = None) -> Self:
-        """Without supervision, all rows are normal and `labels` are their classes, if they have any."""
+        """Learn from rows. Without supervision, all are normal and `labels` are their classes, if they have any."""
         self._fit(rows, np.zeros(len(rows), np.int64) if labels is None else np.asarray(labels, np.int64))
-        self.cut_ = self._cut(rows)
+        self.cut_ = self._choose_cut(rows)
         return self
 
     def score(self, rows: np.ndarray) -> np.ndarray:
+        """Score each row. Higher is more unusual."""
         starts = range(0, len(rows), _ROWS_AT_ONCE)
         return np.concatenate([np.zeros(0), *(self._score(rows[start : start + _ROWS_AT_ONCE]) for start in starts)])
 
@@ -44,10 +45,12 @@ class Scorer:
         return self.score(rows) > self.cut_
 
     def state(self) -> dict[str, Any]:
+        """Return the scorer's name and what it has learned, as a tree that can be saved."""
         return {"name": next(name for name, kind in SCORERS.items() if kind is type(self)), "attributes": vars(self)}
 
     @staticmethod
     def restore(state: dict[str, Any]) -> "Scorer":
+        """Rebuild a scorer from its `state`."""
         scorer = SCORERS[state["name"]]()
         vars(scorer).update(state["attributes"])
         return scorer
@@ -58,7 +61,7 @@ class Scorer:
     def _score(self, rows: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def _cut(self, rows: np.ndarray) -> float:
+    def _choose_cut(self, rows: np.ndarray) -> float:
         return float(np.quantile(self.score(self._sample(rows, 10_000)), 0.95))
 
     def _sample(self, rows: np.ndarray, most: int) -> np.ndarray:
@@ -76,8 +79,8 @@ class Prototypes(Scorer):
         means, totals, counts = [], [], []
         for label in np.unique(labels):
             members = self._sample(rows[labels == label], 10_000)
-            means.append(distinct_means(members, self.seed))
-            distances = squared_distances(members, means[-1])
+            means.append(find_distinct_means(members, self.seed))
+            distances = compute_squared_distances(members, means[-1])
             totals.append(np.bincount(distances.argmin(axis=1), distances.min(axis=1), len(means[-1])))
             counts.append(np.bincount(distances.argmin(axis=1), minlength=len(means[-1])))
         total, count = np.concatenate(totals), np.concatenate(counts)
@@ -87,7 +90,7 @@ class Prototypes(Scorer):
         self.prototypes_, self.spreads_ = np.concatenate(means), own * total / count.clip(min=1) + (1 - own) * pooled
 
     def _score(self, rows: np.ndarray) -> np.ndarray:
-        return (squared_distances(rows, self.prototypes_) / self.spreads_).min(axis=1)
+        return (compute_squared_distances(rows, self.prototypes_) / self.spreads_).min(axis=1)
 
 
 class Mahalanobis(Scorer):
@@ -116,23 +119,23 @@ class OneClass(Scorer):
 
     def _score(self, rows: np.ndarray) -> np.ndarray:
         # In log space, so that rows far from every support vector don't tie.
-        kernels = -self.gamma_ * squared_distances(rows, self.support_)
+        kernels = -self.gamma_ * compute_squared_distances(rows, self.support_)
         return np.log(self.offset_) - logsumexp(kernels + np.log(self.weights_), axis=1)
 
-    def _cut(self, rows: np.ndarray) -> float:
-        """Equal rows can lie on the boundary itself, within the solver's tolerance and rounding. They are normal."""
+    def _choose_cut(self, rows: np.ndarray) -> float:
+        """Set the cut just outside the boundary, on which equal normal rows can lie within the solver's tolerance."""
         return 1e-3 / self.offset_ + 1e-4
 
 
-class Classifier(Scorer):
+class SupervisedScorer(Scorer):
     """A supervised model that weights all classes alike. The score is the log odds against label 0, the normal one."""
 
     supervised = True
     classes_: np.ndarray
 
     def probabilities(self, rows: np.ndarray) -> np.ndarray:
-        """(rows, classes), with a column for each label that `fit` saw, in ascending order."""
-        return np.exp(log_softmax(self._logits(rows), axis=1))
+        """Return probabilities (rows, classes), with a column for each label that `fit` saw, in ascending order."""
+        return np.exp(log_softmax(self._compute_logits(rows), axis=1))
 
     def _fit(self, rows: np.ndarray, labels: np.ndarray) -> None:
         self.classes_ = np.unique(labels)
@@ -141,20 +144,20 @@ class Classifier(Scorer):
         self._train(rows, labels, compute_sample_weight("balanced", labels))
 
     def _score(self, rows: np.ndarray) -> np.ndarray:
-        logits = self._logits(rows)
+        logits = self._compute_logits(rows)
         return logsumexp(logits[:, 1:], axis=1) - logits[:, 0]
 
-    def _cut(self, rows: np.ndarray) -> float:
+    def _choose_cut(self, rows: np.ndarray) -> float:
         return 0.0
 
     def _train(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
         raise NotImplementedError
 
-    def _logits(self, rows: np.ndarray) -> np.ndarray:
+    def _compute_logits(self, rows: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
 
-class Logistic(Classifier):
+class Logistic(SupervisedScorer):
     """Logistic regression. Its penalty is relative to the rows' spread, so their scale doesn't matter."""
 
     STRENGTH = 4.0
@@ -164,11 +167,11 @@ class Logistic(Classifier):
         model = LogisticRegression(C=self.STRENGTH / spread, max_iter=1000).fit(rows, labels, weights)
         self.weights_, self.bias_ = model.coef_.astype(np.float64), model.intercept_.astype(np.float64)
 
-    def _logits(self, rows: np.ndarray) -> np.ndarray:
-        return _for_each_class(rows @ self.weights_.T + self.bias_)
+    def _compute_logits(self, rows: np.ndarray) -> np.ndarray:
+        return _expand_binary_logits(rows @ self.weights_.T + self.bias_)
 
 
-class Boosting(Classifier):
+class Boosting(SupervisedScorer):
     """Gradient boosting: 200 rounds of trees of depth 3, each split trying the root of the number of columns."""
 
     def _train(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
@@ -180,19 +183,19 @@ class Boosting(Classifier):
             model.learning_rate,
         )
 
-    def _logits(self, rows: np.ndarray) -> np.ndarray:
-        return _for_each_class(self.rate_ * Trees(*self.trees_).sums(rows, self.groups_))
+    def _compute_logits(self, rows: np.ndarray) -> np.ndarray:
+        return _expand_binary_logits(self.rate_ * Trees(*self.trees_).sum_leaves(rows, self.groups_))
 
 
-class Forest(Classifier):
+class Forest(SupervisedScorer):
     """A random forest of 200 trees with at most 1,024 leaves each."""
 
     def _train(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
         model = RandomForestClassifier(200, max_leaf_nodes=1024, random_state=self.seed, n_jobs=torch.get_num_threads())
         self.trees_ = tuple(Trees.of(model.fit(rows, labels, weights).estimators_))
 
-    def _logits(self, rows: np.ndarray) -> np.ndarray:
-        return np.log(Trees(*self.trees_).sums(rows) + 0.5)  # half a vote keeps a unanimous forest's odds finite
+    def _compute_logits(self, rows: np.ndarray) -> np.ndarray:
+        return np.log(Trees(*self.trees_).sum_leaves(rows) + 0.5)  # half a vote keeps a unanimous forest's odds finite
 
 
 SCORERS: dict[str, type[Scorer]] = {
@@ -205,6 +208,6 @@ SCORERS: dict[str, type[Scorer]] = {
 }
 
 
-def _for_each_class(logits: np.ndarray) -> np.ndarray:
-    """With two classes, scikit-learn keeps only the second one's log odds."""
+def _expand_binary_logits(logits: np.ndarray) -> np.ndarray:
+    """Add the first of two classes' log odds, which scikit-learn leaves out."""
     return np.hstack([np.zeros_like(logits), logits]) if logits.shape[1] == 1 else logits

@@ -19,6 +19,7 @@ class Trees(NamedTuple):
 
     @classmethod
     def of(cls, estimators: Sequence[Any]) -> "Trees":
+        """Copy the nodes of scikit-learn's fitted trees."""
         trees = [estimator.tree_ for estimator in estimators]
         sizes = [tree.node_count for tree in trees]
         roots = np.cumsum([0, *sizes[:-1]])
@@ -32,17 +33,17 @@ class Trees(NamedTuple):
             np.concatenate([tree.value[:, 0] for tree in trees]).astype(np.float32),
         )
 
-    def sums(self, rows: np.ndarray, groups: int = 1) -> np.ndarray:
-        """(rows, groups * outputs): the total of the leaves reached, with tree i counted in group i % `groups`."""
+    def sum_leaves(self, rows: np.ndarray, groups: int = 1) -> np.ndarray:
+        """Sum the leaves that each row reaches, as (rows, groups * outputs). Tree i counts in group i % `groups`."""
         step = max(1, _WALKS_AT_ONCE // len(self.roots))
         out = np.zeros((len(rows), groups * self.values.shape[1]))
         for start in range(0, len(rows), step):
-            leaves = self._leaves(rows[start : start + step].astype(np.float32))
+            leaves = self._find_leaves(rows[start : start + step].astype(np.float32))
             values = self.values[leaves].reshape(len(leaves), -1, out.shape[1])
             out[start : start + step] = values.sum(axis=1, dtype=np.float64)
         return out
 
-    def _leaves(self, rows: np.ndarray) -> np.ndarray:
+    def _find_leaves(self, rows: np.ndarray) -> np.ndarray:
         nodes = np.tile(self.roots, len(rows))
         owners = np.repeat(np.arange(len(rows)), len(self.roots))
         walking = np.arange(len(nodes))

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from whyood.detectors.vcn.evidence import Finding
+from whyood.detectors.vcn.evidence import ConceptChange
 
 _PLURALS = {"person": "people", "man": "men", "woman": "women", "child": "children", "mouse": "mice", "foot": "feet"}
 _PLURALS |= {"tooth": "teeth", "goose": "geese", "leaf": "leaves", "knife": "knives", "shelf": "shelves"}
@@ -14,7 +14,7 @@ _MOST_TOLD = 3
 _LEAST_TOLD = 0.05
 
 
-def distinct_names(vocabulary: Sequence[str]) -> list[str]:
+def make_names_distinct(vocabulary: Sequence[str]) -> list[str]:
     """The names, with `mouse (2)` for the second of two that are alike."""
     seen: Counter[str] = Counter()
     names = []
@@ -24,15 +24,15 @@ def distinct_names(vocabulary: Sequence[str]) -> list[str]:
     return names
 
 
-def weighty(findings: Sequence[Finding]) -> list[Finding]:
+def select_important(findings: Sequence[ConceptChange]) -> list[ConceptChange]:
     """The ranked findings that matter beside the first. Faint signs matter only where they lead."""
     faint_leads = bool(findings) and not (findings[0].count or findings[0].usual)
     return [f for f in findings if f.effect >= _LEAST_TOLD * findings[0].effect and (f.count or f.usual or faint_leads)]
 
 
-def sentence(findings: Sequence[Finding], empty: bool) -> str:
-    """The first few findings. An `empty` image has no box at all, however faint."""
-    told = [finding.text for finding in weighty(findings)[:_MOST_TOLD]]
+def write_sentence(findings: Sequence[ConceptChange], empty: bool) -> str:
+    """Tell the first few findings in one sentence. An `empty` image has no box at all, however faint."""
+    told = [finding.text for finding in select_important(findings)[:_MOST_TOLD]]
     if empty:
         return "nothing that the vocabulary names" + (": " if told else "") + ", ".join(told)
     if not told:
@@ -44,31 +44,32 @@ def sentence(findings: Sequence[Finding], empty: bool) -> str:
     return told[0] if len(told) == 1 else ", ".join(told[:-1]) + ", and " + told[-1]
 
 
-def concept_text(name: str, count: int, usual: int, more: bool) -> str:
-    """`more` says that the concept stands out more here than is usual, in number, size or confidence."""
+def describe_concept(name: str, count: int, usual: int, more: bool) -> str:
+    """Word one concept. `more` says that it stands out more here than is usual, in number, size or confidence."""
     expected = "none is usual" if not usual else f"{usual} {'is' if usual == 1 else 'are'} usual"
     if count > usual:
-        return f"{_counted(name, count)} where {expected}"
+        return f"{_format_count(name, count)} where {expected}"
     if count < usual:
-        return f"only {count} {name if count == 1 else _plural(name)} where {expected}" if count else f"no {name}"
+        return f"only {count} {name if count == 1 else _pluralise(name)} where {expected}" if count else f"no {name}"
     if not count:
-        return f"{'faint signs' if more else 'hardly a sign'} of {_counted(name, 1)}"
-    return f"{_counted(name, count)} {'more' if more else 'less'} prominent than usual"
+        return f"{'faint signs' if more else 'hardly a sign'} of {_format_count(name, 1)}"
+    return f"{_format_count(name, count)} {'more' if more else 'less'} prominent than usual"
 
 
-def relation_text(first: str, relation: str, second: str, present: bool) -> str:
-    return f"{_counted(first, 1) if present else 'no ' + first} {relation} {_counted(second, 1)}"
+def describe_relation(first: str, relation: str, second: str, present: bool) -> str:
+    """Word a relation between two concepts that is present, or missing."""
+    return f"{_format_count(first, 1) if present else 'no ' + first} {relation} {_format_count(second, 1)}"
 
 
-def _counted(name: str, count: int) -> str:
+def _format_count(name: str, count: int) -> str:
     if count > 1:
-        return f"{count} {_plural(name)}"
-    if _plural(name) == name and name.endswith("s"):
+        return f"{count} {_pluralise(name)}"
+    if _pluralise(name) == name and name.endswith("s"):
         return name
     return f"{'an' if re.match(r'(?i)[aeio]|u(?!ni|r[aeiou]|s[abe]|t[ei]|k)', name) else 'a'} {name}"
 
 
-def _plural(name: str) -> str:
+def _pluralise(name: str) -> str:
     """The plural of the last word before any `of` or bracket."""
     match = re.fullmatch(r"(.*?)([A-Za-z]+)((?: of | ?\().*)?", name)
     if not match:

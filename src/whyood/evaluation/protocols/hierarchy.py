@@ -7,15 +7,15 @@ from itertools import pairwise
 
 import networkx as nx
 
-from whyood.errors import UsageError, WhyoodError, some
+from whyood.errors import UsageError, WhyoodError, join_first
 from whyood.io.atomic import StrPath
-from whyood.io.read_tables import below_header, heading, read_lines, read_rows
+from whyood.io.read_tables import normalise_heading, read_lines, read_records, read_rows
 
 _LINK = re.compile(r"(n\d{8})[\s,;]+(n\d{8})[\s,;]*", re.IGNORECASE)
 
 
 class Hierarchy:
-    """Read from ImageNet's `wordnet.is_a.txt`, with a parent's id and a child's on each line, or from a table.
+    """WordNet's links, from a table or from `wordnet.is_a.txt`, which has a parent's id and a child's on each line.
 
     The table has the columns `wnid` and `path_wnids` (ancestors from the root down, joined by `>`), and may
     name them in `name` and `path`. A class may have several rows.
@@ -25,7 +25,7 @@ class Hierarchy:
         self.path = path
         self._upwards = nx.DiGraph()
         self._ids: dict[str, set[str]] = defaultdict(set)
-        records = below_header(read_rows(path), ("wnid", "path_wnids"), path)
+        records = read_records(read_rows(path), ("wnid", "path_wnids"), path)
         if records is None:
             self._read_links()
         for number, record in records or ():
@@ -42,7 +42,7 @@ class Hierarchy:
         for ancestor in ancestors:
             found = self._find(ancestor, "the ancestor")
             if len(found) > 1:
-                raise UsageError(f"{ancestor!r} names {some(found)} in {self.path}: give one of these ids")
+                raise UsageError(f"{ancestor!r} names {join_first(found)} in {self.path}: give one of these ids")
             if found[0] in wanted:
                 raise UsageError(f"the ancestors {wanted[found[0]]!r} and {ancestor!r} are the same")
             wanted[found[0]] = ancestor
@@ -51,24 +51,26 @@ class Hierarchy:
             found = self._find(label, "the class")
             # Where a name belongs both to a class and to an inner node, a label means the class.
             found = [wnid for wnid in found if not self._upwards.in_degree(wnid)] or found
-            nearest = {self._nearest(wnid, list(wanted)) for wnid in found}
+            nearest = {self._find_nearest(wnid, list(wanted)) for wnid in found}
             if len(nearest) > 1:
-                raise WhyoodError(f"the class {label!r} may be {some(found)}: label the images by WordNet id")
+                raise WhyoodError(f"the class {label!r} may be {join_first(found)}: label the images by WordNet id")
             if wnid := nearest.pop():
                 groups[label] = wanted[wnid]
         return groups
 
-    def _nearest(self, wnid: str, ancestors: list[str]) -> str | None:
-        steps = nx.single_source_shortest_path_length(self._upwards, wnid)
-        return min((ancestor for ancestor in ancestors if ancestor in steps), key=steps.__getitem__, default=None)
+    def _find_nearest(self, wnid: str, ancestors: list[str]) -> str | None:
+        checkpoints = nx.single_source_shortest_path_length(self._upwards, wnid)
+        return min(
+            (ancestor for ancestor in ancestors if ancestor in checkpoints), key=checkpoints.__getitem__, default=None
+        )
 
     def _find(self, name: str, role: str) -> list[str]:
         if name.strip().lower() in self._upwards:
             return [name.strip().lower()]
-        if heading(name) not in self._ids:
+        if normalise_heading(name) not in self._ids:
             kinds = "an id or a name" if self._ids else "an id such as n00015388"
             raise WhyoodError(f"expected {role} {name!r} in {self.path}, as {kinds}")
-        return sorted(self._ids[heading(name)])
+        return sorted(self._ids[normalise_heading(name)])
 
     def _read_links(self) -> None:
         for number, line in read_lines(self.path):
@@ -89,5 +91,5 @@ class Hierarchy:
         if len(names) != len(ids) - 1:
             raise WhyoodError(f"{self.path}, line {number}: path and path_wnids differ in length")
         for name, wnid in zip((*names, record.get("name", "")), ids, strict=True):
-            if heading(name):
-                self._ids[heading(name)].add(wnid)
+            if normalise_heading(name):
+                self._ids[normalise_heading(name)].add(wnid)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from whyood.errors import WhyoodError, some
+from whyood.errors import WhyoodError, join_first
 from whyood.images import Sample, Source
 from whyood.io.read_tables import read_lines
 
@@ -12,7 +12,7 @@ LISTS, CLASSIC, LARGE = "benchmark_imglist", "images_classic", "images_largescal
 _ENTRY = re.compile(r'"?(.+?)"?[\s,;]+"?(-?\d+)"?[\s,;]*')
 
 
-def data_folder(root: Path) -> Path:
+def find_data_folder(root: Path) -> Path:
     """The folder that holds the lists and images: `root`, or its `data` as in a checkout of OpenOOD."""
     root = root.expanduser()
     for folder in (root, root / "data"):
@@ -25,7 +25,9 @@ def read_list(file: Path, folder: Path, classes: int | None = None) -> Source:
     """The images that `file` lists under `folder`. With a number of `classes` they are labelled, else not."""
     if not file.is_file():
         others = sorted(path.name for path in file.parent.glob("*.txt"))
-        raise WhyoodError(f"expected the image list {file}" + (f"; that folder has {some(others)}" if others else ""))
+        raise WhyoodError(
+            f"expected the image list {file}" + (f"; that folder has {join_first(others)}" if others else "")
+        )
     samples = []
     for number, line in read_lines(file):
         entry = _ENTRY.fullmatch(line)

@@ -3,22 +3,23 @@
 import hashlib
 import io
 import threading
-from contextlib import nullcontext
+from collections.abc import Collection
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile
 
 from whyood.errors import ImageError
 from whyood.images.decoding import colour
-from whyood.images.decoding.formats import MAX_PIXELS, open_image
-from whyood.images.locations import Place, cause, check_size, read_bytes
+from whyood.images.decoding.formats import MAX_PIXELS, open_image, raised_pixel_limit
+from whyood.images.locations import Location, check_size, describe_cause, read_bytes
 
 MAX_SIDE = 200_000
 THUMBNAIL_SIDE = 160
 
-_TURNS = {
+_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -34,7 +35,7 @@ _one_huge = threading.Lock()
 
 @dataclass(frozen=True)
 class Picture:
-    """`image` may have been decoded at a reduced size; `size` is the upright original's (width, height)."""
+    """A decoded image. `image` may be at a reduced size; `size` is the upright original's (width, height)."""
 
     image: Image.Image
     size: tuple[int, int]
@@ -46,96 +47,110 @@ def decode(data: Any, side: int | None = None) -> Picture:
     Given the `side` that the image will be resized to, a large one is reduced, never below twice that, and a
     JPEG while it is decoded. Of several frames or pages, the first is taken.
     """
+    return decode_for_sides(data, [side or 0])[side or 0]
+
+
+def decode_for_sides(data: Any, sides: Collection[int]) -> dict[int, Picture]:
+    """Return what `decode` gives for each of `sides`, where 0 is the full size, sharing the work where it can."""
     if isinstance(data, Picture):
-        return data
+        return dict.fromkeys(sides, data)
     if isinstance(data, ImageError):
         raise ImageError(str(data))
     try:
-        if isinstance(data, Place | bytes):
-            return _from_file(_encoded(data), side)
+        if isinstance(data, Location | bytes):
+            return _decode_file(read_encoded(data), sides)
         if isinstance(data, np.ndarray):
-            array = colour.channels_last(data)
+            array = colour.move_channels_last(data)
             check_pixels(array.shape[1], array.shape[0])
             data = colour.from_array(array)
         if not isinstance(data, Image.Image):
             raise ImageError("no image data" if data is None else f"a {type(data).__name__} is not an image")
         check_pixels(*data.size)
         data.load()
-        return _picture(data, data.size, _orientation(data), side)
+        return _make_pictures(data, data.size, _read_orientation(data), sides)
     except ImageError:
         raise
     except Exception as error:  # Pillow's plugins raise many types on damaged files
-        raise ImageError(cause(error)) from error
-
-
-def contents(data: Any, side: int) -> tuple[bytes | Picture, bytes]:
-    """Something to `decode` in place of `data`, and a hash of it. A file is read once, and not decoded."""
-    if isinstance(data, Place | bytes):
-        encoded = _encoded(data)
-        return encoded, hashlib.sha256(encoded).digest()
-    picture = decode(data, side)
-    return picture, repr((digest(picture.image), picture.size)).encode()
+        raise ImageError(describe_cause(error)) from error
 
 
 def check_pixels(width: int, height: int) -> None:
+    """Raise ImageError for an image that is empty or past the size limits."""
     if not 0 < width * height <= MAX_PIXELS or max(width, height) > MAX_SIDE:
         raise ImageError(
             f"{width} x {height} pixels is outside the limits of 1 to {MAX_PIXELS:,} pixels and {MAX_SIDE:,} a side"
         )
 
 
-def _encoded(data: Place | bytes) -> bytes:
+def read_encoded(data: Location | bytes) -> bytes:
+    """Return the bytes of an image file, or raise ImageError."""
     if not isinstance(data, bytes):
         return read_bytes(data)
     check_size(len(data))
     return data
 
 
-def _from_file(encoded: bytes, side: int | None) -> Picture:
-    image = open_image(io.BytesIO(encoded))
-    size = image.size
-    check_pixels(*size)
-    if side:
-        image.draft(None, (2 * side, 2 * side))
-    with _one_huge if image.width * image.height > _HUGE else nullcontext():
-        deep = colour.is_deep_colour(image)
-        pixels = colour.from_deep_colour(image, open_image(io.BytesIO(encoded))) if deep else image
-        image.load()  # which turns a TIFF upright, and clears its tag
-        return _picture(pixels, size, _orientation(image), side)
+def _decode_file(encoded: bytes, sides: Collection[int]) -> dict[int, Picture]:
+    """Decode a JPEG once for each scale that `sides` call for, and any other format once."""
+    scales: dict[tuple[int, int], tuple[ImageFile.ImageFile, list[int]]] = {}
+    for side in sides:
+        image = open_image(io.BytesIO(encoded))
+        size = image.size
+        check_pixels(*size)
+        if side:
+            image.draft(None, (2 * side, 2 * side))
+        scales.setdefault(image.size, (image, []))[1].append(side)
+    pictures: dict[int, Picture] = {}
+    for image, served in scales.values():
+        with ExitStack() as stack:
+            if image.width * image.height > _HUGE:
+                stack.enter_context(_one_huge)
+                stack.enter_context(raised_pixel_limit)
+            deep = colour.is_deep_colour(image)
+            pixels = colour.from_deep_colour(image, open_image(io.BytesIO(encoded))) if deep else image
+            image.load()  # which turns a TIFF upright, and clears its tag
+            pictures |= _make_pictures(pixels, size, _read_orientation(image), served)
+    return pictures
 
 
-def _picture(image: Image.Image, size: tuple[int, int], orientation: int, side: int | None) -> Picture:
+def _make_pictures(
+    image: Image.Image, size: tuple[int, int], orientation: int, sides: Collection[int]
+) -> dict[int, Picture]:
+    """Turn a loaded image upright and into RGB, and reduce it for each of `sides`."""
     image = colour.to_rgb(image)
-    if orientation in _TURNS:
-        image = image.transpose(_TURNS[orientation])
-    factor = min(image.size) // (2 * side) if side else 1
-    # A new image either way, which holds neither the file nor metadata that would turn it again.
-    image = image.reduce(factor) if factor > 1 else image.copy()
-    image.info = {}
-    return Picture(image, size[::-1] if orientation >= 5 else size)
+    if orientation in _TRANSPOSES:
+        image = image.transpose(_TRANSPOSES[orientation])
+    pictures: dict[int, Picture] = {}
+    for side in sides:
+        factor = min(image.size) // (2 * side) if side else 1
+        # A new image either way, which holds neither the file nor metadata that would turn it again.
+        reduced = image.reduce(factor) if factor > 1 else image.copy()
+        reduced.info = {}
+        pictures[side] = Picture(reduced, size[::-1] if orientation >= 5 else size)
+    return pictures
 
 
-def _orientation(image: Image.Image) -> int:
+def _read_orientation(image: Image.Image) -> int:
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
-        return int(orientation) if orientation in _TURNS else 1
+        return int(orientation) if orientation in _TRANSPOSES else 1
     except Exception:  # damaged metadata doesn't harm the pixels
         return 1
 
 
-def digest(image: Image.Image) -> int:
+def hash_pixels(image: Image.Image) -> int:
     """A signed 64-bit hash of the pixels, the same whichever container they came in."""
     hashed = hashlib.sha256(repr(image.size).encode())
     hashed.update(image.tobytes())
     return int.from_bytes(hashed.digest()[:8], signed=True)
 
 
-def sketch(image: Image.Image) -> np.ndarray:
+def make_grey16(image: Image.Image) -> np.ndarray:
     """The whole frame at 16 x 16 in grey, as 256 bytes."""
     return np.array(image.resize((16, 16), Image.Resampling.BOX, reducing_gap=2.0).convert("L")).ravel()
 
 
-def thumbnail(image: Image.Image, side: int = THUMBNAIL_SIDE) -> bytes:
+def make_thumbnail(image: Image.Image, side: int = THUMBNAIL_SIDE) -> bytes:
     """A JPEG of at most `side` pixels a side, with none of the original's metadata."""
     scale = min(1.0, side / max(image.size))
     size = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))

@@ -12,8 +12,8 @@ _OUTLIERS = 0.001
 _SAMPLE = 250_000
 
 
-def to_bytes(values: np.ndarray) -> np.ndarray:
-    """Grey or colour values, on one scale for all channels. docs/images.md states the rule."""
+def to_8_bits(values: np.ndarray) -> np.ndarray:
+    """Scale grey or colour values to 8 bits, alike in all channels. docs/images.md states the rule."""
     if values.dtype == np.uint8:
         return values
     if values.dtype == bool:
@@ -25,7 +25,7 @@ def to_bytes(values: np.ndarray) -> np.ndarray:
     step = next((prime for prime in (1, 7, 31, 127, 509) if values.size <= prime * _SAMPLE), 2039)
     sample = values.flat[::step].astype(np.float64)
     floats = values.dtype.kind == "f"
-    black, white = _widened(sample, low, high, floats) or _window(sample, low, high, floats)
+    black, white = _find_widened_range(sample, low, high, floats) or _choose_window(sample, low, high, floats)
     scale = 255 / ((white - black) or 1)
     parts = np.array_split(values, 1 + values.size // 4_000_000)
     return np.concatenate(
@@ -33,7 +33,7 @@ def to_bytes(values: np.ndarray) -> np.ndarray:
     )
 
 
-def _widened(sample: np.ndarray, low: float, high: float, floats: bool) -> tuple[float, float] | None:
+def _find_widened_range(sample: np.ndarray, low: float, high: float, floats: bool) -> tuple[float, float] | None:
     """The range of an 8-bit image that was multiplied into this one, however dark or flat it is."""
     for factor in (1 / 255,) * floats + (1, 257, 256):
         if low >= 0 and 0.999 <= high / factor <= 255.001:
@@ -43,7 +43,7 @@ def _widened(sample: np.ndarray, low: float, high: float, floats: bool) -> tuple
     return None
 
 
-def _window(sample: np.ndarray, low: float, high: float, floats: bool) -> tuple[float, float]:
+def _choose_window(sample: np.ndarray, low: float, high: float, floats: bool) -> tuple[float, float]:
     """The smallest usual range that holds the values, narrowed where it would leave little contrast."""
     if floats and low >= -_FLOAT_OVERSHOOT and high <= 1 + _FLOAT_OVERSHOOT:
         black, white = 0.0, 1.0
@@ -56,6 +56,6 @@ def _window(sample: np.ndarray, low: float, high: float, floats: bool) -> tuple[
     width = max(span / _LEAST_SPAN, 0 if floats else 255)  # counts are never spread further than one a level
     if not span or width >= white - black:
         return black, white
-    # The bulk keeps its place between black and white, so the rule has no jump where narrowing begins.
+    # The bulk keeps its position between black and white, so the rule has no jump where narrowing begins.
     start = dark - (width - span) * (dark - black) / (white - black - span)
     return start, start + width

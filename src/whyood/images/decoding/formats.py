@@ -1,7 +1,7 @@
 """Which image formats are read, and telling a file's format from its content."""
 
 import struct
-import warnings
+import threading
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,24 +13,48 @@ from whyood.errors import ImageError, first_line
 pi_heif.register_heif_opener()
 
 MAX_PIXELS = 250_000_000
-# Pillow warns past its one, global, setting and refuses past twice that: by default, a phone's 200 megapixels.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL")
 
 # Pillow knows more, but EPS, for one, would be handed to an outside program.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "HEIF", "JPEG2000", "PPM")
 SUFFIXES = frozenset(suffix for suffix, kind in Image.registered_extensions().items() if kind in FORMATS)
 
 # These open as JPEG or TIFF, but give a preview: cameras' raw files, their thumbnails, and video.
-_LOOKALIKES = frozenset(
+_PREVIEW_SUFFIXES = frozenset(
     {".3fr", ".arw", ".cr2", ".dng", ".erf", ".iiq", ".nef", ".nrw", ".pef", ".sr2", ".srw", ".thm", ".mjpeg", ".mjpg"}
 )
-_IMPOSTORS = {
+_NOT_IMAGES = {
     b"version https://git-lfs": "a Git LFS pointer, not an image: run git lfs pull",
     b"<!doctype html": "a web page, not an image",
     b"<html": "a web page, not an image",
     b"%pdf": "a PDF, not an image",
 }
+
+
+class _PixelLimit:
+    """Raises Pillow's limit on pixels to ours while any thread is inside `with`, and then puts it back.
+
+    Pillow has one such setting for the whole process, and by default it refuses a phone's 200 megapixels.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+        self._before: int | None = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._before = Image.MAX_IMAGE_PIXELS
+                Image.MAX_IMAGE_PIXELS = self._before and max(self._before, MAX_PIXELS)
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                Image.MAX_IMAGE_PIXELS = self._before
+
+
+raised_pixel_limit = _PixelLimit()
 
 
 def open_image(stream: BinaryIO) -> ImageFile.ImageFile:
@@ -41,25 +65,28 @@ def open_image(stream: BinaryIO) -> ImageFile.ImageFile:
         if opener and accepts and accepts(start[:16]) is True:
             try:
                 stream.seek(0)
-                return opener(stream, "")
+                with raised_pixel_limit:
+                    return opener(stream, "")
             except (SyntaxError, IndexError, TypeError, struct.error) as error:
                 faults.append(f"damaged {kind}, or a kind of {kind} that can't be read: {first_line(error)}")
-    faults += [fault for mark, fault in _IMPOSTORS.items() if start.lstrip().lower().startswith(mark)]
+    faults += [fault for mark, fault in _NOT_IMAGES.items() if start.lstrip().lower().startswith(mark)]
     raise ImageError(faults[0] if faults else "not an image in a format that can be read" if start else "empty file")
 
 
 def has_image_name(name: str) -> bool:
+    """Tell whether a name has the suffix of an image format."""
     return name[name.rfind(".") :].lower() in SUFFIXES
 
 
-def is_lookalike(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in _LOOKALIKES
+def is_preview_format(name: str) -> bool:
+    """Tell whether a name has the suffix of a format of which Pillow would read only a preview."""
+    return name[name.rfind(".") :].lower() in _PREVIEW_SUFFIXES
 
 
 def holds_image(path: Path) -> bool:
     """Whether a file that isn't named as an image is one."""
     try:
-        if is_lookalike(path.name) or not path.is_file():
+        if is_preview_format(path.name) or not path.is_file():
             return False
         with path.open("rb") as stream:
             open_image(stream)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from whyood.errors import ImageError, WhyoodError, some
-from whyood.images.locations import Place, is_url, locate
+from whyood.errors import ImageError, WhyoodError, join_first
+from whyood.images.locations import Location, is_url, locate
 from whyood.images.sample import Sample
-from whyood.io.read_tables import heading
+from whyood.io.read_tables import normalise_heading
 
 # In the form that `heading` gives; of several, the earliest wins.
 IMAGES = ("image", "img", "pixelvalues")
@@ -22,54 +22,60 @@ LABELS = ("label", "labels", "finelabel", "class", "classname", "category", "cls
 
 @dataclass(frozen=True)
 class Columns:
+    """The names of a table's columns of images, labels and groups."""
+
     image: Any
     label: Any = None
     group: Any = None
 
     @classmethod
     def of(cls, names: Iterable[Any], where: object, groups: str | None, image: Any = None) -> "Columns":
-        """`groups` names a column. `image` is given where it is known by its type and not its name."""
+        """Find the columns. `groups` names one. `image` is given where it is known by its type and not its name."""
         names = list(names)
-        image = image or named(names, IMAGES + PATHS)
+        image = image or find_column(names, IMAGES + PATHS)
         if image is None:
-            raise WhyoodError(f"{where} needs a column 'image' or 'path'; it has {some(names, 8)}")
-        group = named(names, [heading(groups)]) if groups else None
+            raise WhyoodError(f"{where} needs a column 'image' or 'path'; it has {join_first(names, 8)}")
+        group = find_column(names, [normalise_heading(groups)]) if groups else None
         if group is None and groups not in (None, "none"):
-            raise WhyoodError(f"{where} has no column {groups!r}; it has {some(names, 8)}")
-        return cls(image, named(names, LABELS), group)
+            raise WhyoodError(f"{where} has no column {groups!r}; it has {join_first(names, 8)}")
+        return cls(image, find_column(names, LABELS), group)
 
     @property
     def names(self) -> list[Any]:
+        """The columns to read."""
         return list(dict.fromkeys(name for name in (self.image, self.label, self.group) if name is not None))
 
     def sample(
-        self, row: Mapping[Any, Any], unnamed: str, folder: Place = Path(), classes: Sequence[str] = ()
+        self, row: Mapping[Any, Any], unnamed: str, folder: Location = Path(), classes: Sequence[str] = ()
     ) -> Sample:
-        """An image is encoded bytes, a path from `folder`, Hugging Face's struct of the two, or already decoded."""
+        """Turn a row into a sample.
+
+        Its image is encoded bytes, a path from `folder`, Hugging Face's struct of the two, or already decoded.
+        """
         data: Any = row[self.image]
         name = None
         if isinstance(data, Mapping):
             name = data.get("path")
             data = name if data.get("bytes") is None else data["bytes"]
         if isinstance(data, str | Path) and data:
-            data = find(data, folder)
+            data = locate_listed(data, folder)
             name = name if isinstance(data, ImageError) else str(data)
         return Sample(name or unnamed, data, as_text(row.get(self.label), classes), as_text(row.get(self.group)))
 
 
-def named(names: Iterable[Any], wanted: Iterable[str]) -> Any:
+def find_column(names: Iterable[Any], wanted: Iterable[str]) -> Any:
     """The name that is the first of `wanted`, whatever its case and spacing; or None."""
-    headings = {heading(str(name)): name for name in reversed(list(names))}
+    headings = {normalise_heading(str(name)): name for name in reversed(list(names))}
     return next((headings[name] for name in wanted if name in headings), None)
 
 
-def find(name: str | Path, folder: Place) -> Place | ImageError:
+def locate_listed(name: str | Path, folder: Location) -> Location | ImageError:
     """A file that a table names."""
     try:
-        place = locate(name)
+        location = locate(name)
     except WhyoodError as error:
         return ImageError(str(error))
-    return place if is_url(name) or (isinstance(place, Path) and place.is_absolute()) else folder / str(name)
+    return location if is_url(name) or (isinstance(location, Path) and location.is_absolute()) else folder / str(name)
 
 
 def as_text(value: Any, classes: Sequence[str] = ()) -> str | None:

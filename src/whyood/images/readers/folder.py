@@ -6,16 +6,28 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from whyood.errors import WhyoodError
-from whyood.images.decoding.formats import has_image_name, holds_image, is_lookalike
-from whyood.images.locations import Place, Remote, reaching
+from whyood.images.decoding.formats import has_image_name, holds_image, is_preview_format
+from whyood.images.locations import Location, RemotePath, read_errors
 from whyood.images.sample import Sample, Source
 
-_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "lost+found", "$recycle.bin", "system volume information"}
+_SYSTEM_FILES = {
+    "__macosx",
+    "thumbs.db",
+    "desktop.ini",
+    "@eadir",
+    "lost+found",
+    "$recycle.bin",
+    "system volume information",
+}
 
 
-def list_folder(root: Place) -> tuple[list[str], list[str]]:
+def list_folder(root: Location) -> tuple[list[str], list[str]]:
     """The images below `root` at any depth, and the other files, as relative paths in name order."""
-    names = _walk(root) if isinstance(root, Path) else (name for name in root.files() if not is_clutter(name))
+    names = (
+        _walk_folder(root)
+        if isinstance(root, Path)
+        else (name for name in root.list_files() if not is_system_file(name))
+    )
     images: list[str] = []
     others: list[str] = []
     for name in sorted(names, key=lambda name: name.replace("/", "\0")):
@@ -23,45 +35,56 @@ def list_folder(root: Place) -> tuple[list[str], list[str]]:
     return images, others
 
 
-def folder_source(root: Place, names: Sequence[str], groups: str | None) -> Source:
-    """An image's label is the top subfolder that holds it; its group, if asked for, the folder that does directly."""
-    only_folder_groups(root, groups)
+def open_folder_images(root: Location, names: Sequence[str], groups: str | None) -> Source:
+    """Open a folder's images.
+
+    An image's label is the top subfolder that holds it. Its group, if asked for, is the folder that holds it
+    directly.
+    """
+    require_folder_groups(root, groups)
 
     def samples() -> Iterator[Sample]:
         for name in names:
-            place, (top, below, _) = root / name, name.partition("/")
-            yield Sample(str(place), place, top if below else None, str(place.parent) if groups == "folder" else None)
+            location, (top, below, _) = root / name, name.partition("/")
+            yield Sample(
+                str(location), location, top if below else None, str(location.parent) if groups == "folder" else None
+            )
 
     return Source(str(root), samples, len(names))
 
 
-def zip_folder(file: Place) -> Remote:
+def open_zip(file: Location) -> RemotePath:
     """A zip file as a folder; or the one folder in it, where that is all that it holds."""
     from fsspec.implementations.zip import ZipFileSystem
 
-    with reaching(file):
-        root = Remote(ZipFileSystem(str(file) if isinstance(file, Path) else file.open("rb")), "", f"{file}/")
-    tops = {name.partition("/")[:2] for name in root.files() if not is_clutter(name)}
+    with read_errors(file):
+        root = RemotePath(ZipFileSystem(str(file) if isinstance(file, Path) else file.open("rb")), "", f"{file}/")
+    tops = {name.partition("/")[:2] for name in root.list_files() if not is_system_file(name)}
     return root / top[0] if len(tops) == 1 and (top := tops.pop())[1] else root
 
 
-def only_folder_groups(place: object, groups: str | None) -> None:
+def require_folder_groups(location: object, groups: str | None) -> None:
+    """Refuse to group by a column, in a source that has only folders."""
     if groups not in (None, "folder", "none"):
-        raise WhyoodError(f"{place} has no column {groups!r}: use --groups folder")
+        raise WhyoodError(f"{location} has no column {groups!r}: use --groups folder")
 
 
-def is_clutter(path: str) -> bool:
+def is_system_file(path: str) -> bool:
     """Whether a relative path is, or lies in, something hidden or left by the system."""
-    return any((part.startswith(".") and part != ".") or part.lower() in _CLUTTER for part in path.split("/"))
+    return any((part.startswith(".") and part != ".") or part.lower() in _SYSTEM_FILES for part in path.split("/"))
 
 
-def _may_be_image(place: Place) -> bool:
-    """Reading the start of every remote file would be slow, so there only a name without a suffix counts."""
-    return holds_image(place) if isinstance(place, Path) else not place.suffix and not is_lookalike(place.name)
+def _may_be_image(location: Location) -> bool:
+    """Tell whether a file not named as an image may be one. Remote reads are slow, so there the name decides."""
+    return (
+        holds_image(location)
+        if isinstance(location, Path)
+        else not location.suffix and not is_preview_format(location.name)
+    )
 
 
-def _walk(root: Path) -> Iterator[str]:
-    """Each folder is listed once, under its own name before that of any link to it."""
+def _walk_folder(root: Path) -> Iterator[str]:
+    """List the files below a folder. A subfolder is listed once, under its own name before that of any link."""
     seen: set[Path] = set()
     folders, links = [""], deque[str]()
     while folders or links:
@@ -71,8 +94,10 @@ def _walk(root: Path) -> Iterator[str]:
         if real in seen or upwards:
             continue
         seen.add(real)
-        with reaching(root / start), os.scandir(root / start) as listing:
-            entries = sorted((entry for entry in listing if not is_clutter(entry.name)), key=lambda entry: entry.name)
+        with read_errors(root / start), os.scandir(root / start) as listing:
+            entries = sorted(
+                (entry for entry in listing if not is_system_file(entry.name)), key=lambda entry: entry.name
+            )
         for entry in entries:
             # DirEntry raises on a link that points at itself.
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112

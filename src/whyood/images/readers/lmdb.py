@@ -8,45 +8,46 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from whyood.errors import WhyoodError, first_line
+from whyood.images.locations import Location
 from whyood.images.sample import Sample, Source
 
 _DATA = "data.mdb"
 _NAME = re.compile(r"(.+?)(?:_(train|val|test))?(?:[_.]lmdb)?", re.IGNORECASE | re.DOTALL)
 
 # LMDB allows a process to have each database open only once.
-_open: WeakValueDictionary[tuple[int, int], Any] = WeakValueDictionary()
+_environments: WeakValueDictionary[tuple[int, int], Any] = WeakValueDictionary()
 _opening = threading.Lock()
 
 
-def is_lmdb(path: Path) -> bool:
+def is_lmdb(path: Location) -> bool:
     """Whether `path` is a database, or a folder of them."""
-    return bool(databases(path))
+    return isinstance(path, Path) and bool(list_databases(path))
 
 
-def databases(path: Path) -> list[Path]:
+def list_databases(path: Path) -> list[Path]:
     """The database that `path` is, or those directly inside it."""
     if (path / _DATA).is_file():
         return [path]
     return sorted(file.parent for file in path.glob(f"*/{_DATA}"))
 
 
-def scene_and_split(database: Path) -> tuple[str, str | None]:
-    """`church_outdoor` and `train`, for a folder named `church_outdoor_train_lmdb`."""
+def parse_database_name(database: Path) -> tuple[str, str | None]:
+    """Return the scene and the split: `church_outdoor` and `train` for `church_outdoor_train_lmdb`."""
     name = _NAME.fullmatch(database.absolute().name)
     return (name[1], name[2] and name[2].lower()) if name else ("", None)
 
 
 def open_lmdb(path: Path, groups: str | None = None) -> Source:
     """Stream each database in key order. An image's label is the scene in its folder's name."""
-    if groups not in (None, "folder"):
+    if groups not in (None, "folder", "none"):
         raise WhyoodError(f"{path} is LMDB, so it has no column {groups!r}: use --groups folder")
-    opened = {folder: _environment(folder) for folder in databases(path)}
+    opened = {folder: _open_environment(folder) for folder in list_databases(path)}
 
     def samples() -> Iterator[Sample]:
         import lmdb
 
         for folder, environment in opened.items():
-            scene, group = scene_and_split(folder)[0], str(folder) if groups else None
+            scene, group = parse_database_name(folder)[0], str(folder) if groups == "folder" else None
             try:
                 with environment.begin() as reading:
                     for key, value in reading.cursor():
@@ -57,20 +58,20 @@ def open_lmdb(path: Path, groups: str | None = None) -> Source:
     return Source(str(path), samples, sum(environment.stat()["entries"] for environment in opened.values()))
 
 
-def _environment(folder: Path) -> Any:
+def _open_environment(folder: Path) -> Any:
     try:
         import lmdb
     except ImportError as error:
         raise WhyoodError(f"{folder} is an LMDB database: pip install 'whyood[lmdb]' to read it") from error
     status = (folder / _DATA).stat()
     with _opening:
-        environment = _open.get((status.st_dev, status.st_ino))
+        environment = _environments.get((status.st_dev, status.st_ino))
         if environment is None:
             try:
                 environment = lmdb.open(str(folder), readonly=True, lock=False, create=False, readahead=False)
             except lmdb.Error as error:
                 raise WhyoodError(f"can't read {folder} as LMDB: {first_line(error)}") from error
-            _open[status.st_dev, status.st_ino] = environment
+            _environments[status.st_dev, status.st_ino] = environment
     # The file is mapped into memory, so reading past the end of a cut-off one would kill the process.
     expected = (environment.info()["last_pgno"] + 1) * environment.stat()["psize"]
     if status.st_size < expected:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from whyood.errors import ImageError, WhyoodError, some
+from whyood.errors import ImageError, WhyoodError, join_first
 from whyood.images.decoding.formats import has_image_name
-from whyood.images.locations import Place, is_url, reaching, read_bytes
-from whyood.images.readers.columns import IMAGES, LABELS, PATHS, Columns, find, named
+from whyood.images.locations import Location, is_url, read_bytes, read_errors
+from whyood.images.readers.columns import IMAGES, LABELS, PATHS, Columns, find_column, locate_listed
 from whyood.images.sample import Sample, Source
 from whyood.io import read_tables
 
@@ -24,26 +24,29 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".lst")
 _TOP = 30
 _NUMBERED = re.compile(r"(.*\S)\s+(-?\d+)")
 
-Record = tuple[int, dict[str, str]]
+ManifestRow = tuple[int, dict[str, str]]
 
 
-def open_manifest(file: Place, groups: str | None = None) -> Source:
-    """Paths start from the file's folder. A column `group` is used unless `groups` names another, or is "none"."""
-    records = _records(file)
+def open_manifest(file: Location, groups: str | None = None) -> Source:
+    """Open the images that a text file lists, by paths that start from its folder.
+
+    A column `group` is used unless `groups` names another, or is "none".
+    """
+    records = _read_manifest(file)
     names = list(records[0][1])
-    wanted = None if groups == "folder" else groups or named(names, ["group"])
-    columns = Columns.of(names, file, wanted, _path_column(records, file))
+    wanted = None if groups == "folder" else groups or find_column(names, ["group"])
+    columns = Columns.of(names, file, wanted, _find_path_column(records, file))
     lines, paths = [line for line, _ in records], [row[columns.image] for _, row in records]
-    labels, members = (_one_spelling([row.get(c, "") for _, row in records]) for c in (columns.label, columns.group))
-    folder = _start(file, paths)
+    labels, members = (_unify_spellings([row.get(c, "") for _, row in records]) for c in (columns.label, columns.group))
+    folder = _find_base_folder(file, paths)
 
     def samples() -> Iterator[Sample]:
         for line, path, label, group in zip(lines, paths, labels, members, strict=True):
-            place = _found(path, folder) if path else ImageError("the row has no path")
-            if isinstance(place, ImageError):
-                yield Sample(f"{file}, line {line}", place, label, group)
+            location = _locate_path(path, folder) if path else ImageError("the row has no path")
+            if isinstance(location, ImageError):
+                yield Sample(f"{file}, line {line}", location, label, group)
             else:
-                yield Sample(str(place), place, label, str(place.parent) if groups == "folder" else group)
+                yield Sample(str(location), location, label, str(location.parent) if groups == "folder" else group)
 
     return Source(str(file), samples, len(paths))
 
@@ -53,7 +56,7 @@ class _Download:
     """A local copy, which messages call by its URL."""
 
     copy: Path
-    url: Place
+    url: Location
 
     def __fspath__(self) -> str:
         return str(self.copy)
@@ -62,44 +65,46 @@ class _Download:
         return str(self.url)
 
 
-def _records(file: Place) -> list[Record]:
+def _read_manifest(file: Location) -> list[ManifestRow]:
     if isinstance(file, Path):
-        return _parsed(file)
-    with reaching(file), tempfile.TemporaryDirectory() as folder:
+        return _parse_manifest(file)
+    with read_errors(file), tempfile.TemporaryDirectory() as folder:
         try:
             Path(folder, "list").write_bytes(read_bytes(file))
         except ImageError as error:
             raise WhyoodError(f"can't read {file}: {error}") from error
-        return _parsed(_Download(Path(folder, "list"), file))
+        return _parse_manifest(_Download(Path(folder, "list"), file))
 
 
-def _parsed(file: os.PathLike[str]) -> list[Record]:
+def _parse_manifest(file: os.PathLike[str]) -> list[ManifestRow]:
     rows = read_tables.read_rows(file)
     first = next((n for n, (_, cells) in enumerate(rows[:_TOP]) if any(map(_is_image, cells))), None)
     # Only what stands above the first image can be a header: a class may well be called "file".
     known = {*PATHS, *IMAGES, *LABELS, "group"}
     header = [
-        cells for _, cells in rows[: _TOP if first is None else first] if known & set(map(read_tables.heading, cells))
+        cells
+        for _, cells in rows[: _TOP if first is None else first]
+        if known & set(map(read_tables.normalise_heading, cells))
     ]
     widest = max((len(cells) for _, cells in rows[first or 0 :]), default=0)
     if header and (widest == 1 or max(map(len, header)) > 1):
-        records = read_tables.below_header(
-            rows, known & {read_tables.heading(c) for cells in header for c in cells}, file
+        records = read_tables.read_records(
+            rows, known & {read_tables.normalise_heading(c) for cells in header for c in cells}, file
         )
     else:
-        records = _listed(file, rows) or _by_position(file, rows, first)
+        records = _parse_plain_list(file, rows) or _parse_by_position(file, rows, first)
     if not records:
         raise WhyoodError(f"{file} lists no images: it needs a column 'path', or an image file's name on each line")
     return records
 
 
-def _listed(file: os.PathLike[str], rows: list[read_tables.Row]) -> list[Record] | None:
+def _parse_plain_list(file: os.PathLike[str], rows: list[read_tables.NumberedRow]) -> list[ManifestRow] | None:
     """A path a line, which may hold commas; or a path, a space and a number, as benchmarks list them."""
     if any(_is_image(cell) for _, cells in rows for cell in cells[:-1]):
         return None
     lines = dict(read_tables.read_lines(file))
     texts = [(n, cells[0] if len(cells) == 1 else lines[n]) for n, cells in rows]
-    records: list[Record] = []
+    records: list[ManifestRow] = []
     for number, text in texts:
         numbered = _NUMBERED.fullmatch(text)
         path, label = numbered.groups() if numbered and _is_image(numbered[1]) else (text, "")
@@ -108,15 +113,17 @@ def _listed(file: os.PathLike[str], rows: list[read_tables.Row]) -> list[Record]
     return None if records and _is_table(records, Path(file).parent, rows) else records
 
 
-def _is_table(records: list[Record], folder: Path, rows: list[read_tables.Row]) -> bool:
+def _is_table(records: list[ManifestRow], folder: Path, rows: list[read_tables.NumberedRow]) -> bool:
     """Whether `cat,a.jpg` is a label and a path, and not a name with a comma."""
     split = {number for number, cells in rows if len(cells) > 1}
     return all(n in split for n, _ in records) and not any(
-        _exists(_found(r["path"], folder)) for _, r in records[:_TOP]
+        _exists(_locate_path(r["path"], folder)) for _, r in records[:_TOP]
     )
 
 
-def _by_position(file: os.PathLike[str], rows: list[read_tables.Row], first: int | None) -> list[Record]:
+def _parse_by_position(
+    file: os.PathLike[str], rows: list[read_tables.NumberedRow], first: int | None
+) -> list[ManifestRow]:
     if first is None:
         return []
     line, cells = rows[first]
@@ -134,43 +141,45 @@ def _is_image(cell: str) -> bool:
     return has_image_name(cell) or is_url(cell)
 
 
-def _path_column(records: list[Record], file: Place) -> str:
-    """By its heading; or, where that is unknown or several fit, by what it holds."""
+def _find_path_column(records: list[ManifestRow], file: Location) -> str:
+    """Find the column of paths by its heading; or, where that is unknown or several fit, by what it holds."""
     names = list(records[0][1])
     holding = [name for name in names if any(_is_image(row[name]) for _, row in records[:_TOP])]
-    column = named(holding, PATHS + IMAGES) or (holding[0] if len(holding) == 1 else named(names, PATHS + IMAGES))
+    column = find_column(holding, PATHS + IMAGES) or (
+        holding[0] if len(holding) == 1 else find_column(names, PATHS + IMAGES)
+    )
     if column is None:
-        raise WhyoodError(f"{file} needs one column 'path'; it has {some(names, 8)}")
+        raise WhyoodError(f"{file} needs one column 'path'; it has {join_first(names, 8)}")
     return column
 
 
-def _start(file: Place, paths: list[str]) -> Place:
+def _find_base_folder(file: Location, paths: list[str]) -> Location:
     """The file's folder; or the working folder, where only that has the images, as for a table of scores."""
     some_paths = list(islice(filter(None, paths[:: 1 + len(paths) // _TOP]), _TOP))
     if not isinstance(file, Path) or any(map(is_url, some_paths)):
         return file.parent
     for folder in (file.parent, Path()):
-        if any(_exists(_found(path, folder)) for path in some_paths):
+        if any(_exists(_locate_path(path, folder)) for path in some_paths):
             return folder
-    raise WhyoodError(f"the images in {file} are not in its folder or the working folder: {some(some_paths, 2)}")
+    raise WhyoodError(f"the images in {file} are not in its folder or the working folder: {join_first(some_paths, 2)}")
 
 
-def _found(path: str, folder: Place) -> Place | ImageError:
-    """Windows writes backslashes, and macOS stores accents apart from their letters."""
-    place = find(path, folder)
-    if isinstance(place, Path) and ("\\" in path or not path.isascii()) and not _exists(place):
+def _locate_path(path: str, folder: Location) -> Location | ImageError:
+    """Locate a listed file, allowing for Windows' backslashes and for accents that macOS stores apart from letters."""
+    location = locate_listed(path, folder)
+    if isinstance(location, Path) and ("\\" in path or not path.isascii()) and not _exists(location):
         plain = path.replace("\\", "/")
         spellings = (plain, unicodedata.normalize("NFC", plain), unicodedata.normalize("NFD", plain))
-        return next(filter(_exists, (find(spelling, folder) for spelling in spellings)), place)
-    return place
+        return next(filter(_exists, (locate_listed(spelling, folder) for spelling in spellings)), location)
+    return location
 
 
-def _exists(place: Place | ImageError) -> bool:
-    return isinstance(place, Path) and os.path.exists(place)  # noqa: PTH110 (Path's raises on a long name)
+def _exists(location: Location | ImageError) -> bool:
+    return isinstance(location, Path) and os.path.exists(location)  # noqa: PTH110 (Path's raises on a long name)
 
 
-def _one_spelling(values: list[str]) -> list[str | None]:
-    """`Cat` and `cat` are one class, as are `1` and `1.0`. Single letters stay apart, as in a set of characters."""
+def _unify_spellings(values: list[str]) -> list[str | None]:
+    """Give one spelling to labels such as `Cat` and `cat`, or `1` and `1.0`. Single letters stay apart."""
     spellings: dict[str, str] = {}
     chosen: dict[str, str | None] = {"": None}
     for value, _ in Counter(filter(None, values)).most_common():

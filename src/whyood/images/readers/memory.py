@@ -13,19 +13,19 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, default_collate
 
-from whyood.errors import ImageError, UsageError, some
+from whyood.errors import ImageError, UsageError, join_first
 from whyood.images.decoding.decode import check_pixels
 from whyood.images.decoding.formats import FORMATS
-from whyood.images.locations import cause
-from whyood.images.readers.columns import IMAGES, LABELS, Columns, as_text, named
+from whyood.images.locations import describe_cause
+from whyood.images.readers.columns import IMAGES, LABELS, Columns, as_text, find_column
 from whyood.images.sample import Sample, Source
 
 
 def open_memory(images: Any, groups: str | None = None) -> Source:
-    """Inputs without a path are named by their position, as in `[17]`. `groups` is "folder", or a column."""
-    name, images = f"the {type(images).__name__}", _plain(images)
+    """Open images in memory. One without a path is named by position, as `[17]`. `groups` is "folder" or a column."""
+    name, images = f"the {type(images).__name__}", _make_iterable(images)
     loader = images if isinstance(images, DataLoader) else None
-    classes = _class_names(images if loader is None else loader.dataset)
+    classes = _read_class_names(images if loader is None else loader.dataset)
     unread = [images] if isinstance(images, Iterator) else None
 
     @lru_cache(4)
@@ -36,21 +36,25 @@ def open_memory(images: Any, groups: str | None = None) -> Source:
         if unread == []:
             raise UsageError(f"{name} has been read already: give a list")
         batched = loader is not None and loader.batch_sampler is not None
-        for number, item in enumerate(_unbatch(images) if batched else _items(unread.pop() if unread else images)):
+        for number, item in enumerate(
+            _unbatch(images) if batched else _iterate_items(unread.pop() if unread else images)
+        ):
             row = _as_row(item)
             sample = item if isinstance(item, Sample) else None
-            yield sample or _sample(columns_of(tuple(row)), row, number, classes, groups, isinstance(images, Sequence))
+            yield sample or _make_sample(
+                columns_of(tuple(row)), row, number, classes, groups, isinstance(images, Sequence)
+            )
 
     return Source(name, samples, len(images) if isinstance(images, Sized) and loader is None else None)
 
 
-def _plain(images: Any) -> Any:
+def _make_iterable(images: Any) -> Any:
     """Something that yields one item an image."""
     hugging_face = sys.modules.get("datasets")
     if isinstance(images, Mapping) and any(_is_dataset(part, hugging_face) for part in images.values()):
-        raise UsageError(f"choose one of the splits {some(images)}, as in data[{next(iter(images))!r}]")
+        raise UsageError(f"choose one of the splits {join_first(images)}, as in data[{next(iter(images))!r}]")
     if _is_dataset(images, hugging_face):
-        return _encoded(images, hugging_face)
+        return _turn_off_decoding(images, hugging_face)
     if type(images).__name__ == "DataFrame" and hasattr(images, "itertuples"):
         return images.astype(object).where(images.notna(), None).to_dict("records")
     if isinstance(images, pa.Table):
@@ -66,14 +70,14 @@ def _is_dataset(value: Any, hugging_face: Any) -> bool:
     return isinstance(value, tuple(getattr(hugging_face, kind, ()) for kind in ("Dataset", "IterableDataset")))
 
 
-def _encoded(dataset: Any, hugging_face: Any) -> Any:
-    """Its files as they are, for our decoder to read; unless the caller has set a transform."""
+def _turn_off_decoding(dataset: Any, hugging_face: Any) -> Any:
+    """Make a Hugging Face dataset give its files undecoded, unless the caller has set a transform."""
     if getattr(dataset, "format", {}).get("type") == "custom":
         return dataset
     columns = [name for name, kind in (dataset.features or {}).items() if isinstance(kind, hugging_face.Image)]
     for name in columns:
         dataset = dataset.with_format(None).cast_column(name, hugging_face.Image(decode=False))
-    if len(columns) == 1 and named(dataset.features, IMAGES) is None:
+    if len(columns) == 1 and find_column(dataset.features, IMAGES) is None:
         return dataset.rename_column(columns[0], IMAGES[0])
     return dataset
 
@@ -85,14 +89,14 @@ def _is_one_image(value: Any) -> bool:
     return isinstance(value, Image.Image | bytes)
 
 
-def _items(images: Any) -> Iterable[Any]:
+def _iterate_items(images: Any) -> Iterable[Any]:
     if isinstance(images, Dataset) and not isinstance(images, IterableDataset) and isinstance(images, Sized):
-        return (_item(images, index) for index in range(len(images)))
+        return (_read_item(images, index) for index in range(len(images)))
     return images
 
 
-def _item(dataset: Any, index: int) -> Any:
-    """Where torchvision's ImageFolder would only load a file, our decoder does. Its rows are named by their files."""
+def _read_item(dataset: Any, index: int) -> Any:
+    """Read one item of a Dataset. Where an ImageFolder would only load a file, the file itself is given."""
     while type(dataset) is Subset:
         dataset, index = dataset.dataset, int(dataset.indices[index])
     file = dataset.samples[index] if type(dataset).__name__ == "ImageFolder" and hasattr(dataset, "loader") else None
@@ -101,7 +105,7 @@ def _item(dataset: Any, index: int) -> Any:
     try:
         item = dataset[index]
     except OSError as error:  # a damaged or missing file
-        item = (ImageError(cause(error)), None)
+        item = (ImageError(describe_cause(error)), None)
     return Sample(file[0], item[0], as_text(item[1], dataset.classes)) if file else item
 
 
@@ -109,18 +113,18 @@ def _unbatch(loader: DataLoader) -> Iterator[Any]:
     for batch in loader:
         if isinstance(batch, Mapping):
             columns = {key: column for key, column in batch.items() if not isinstance(column, Mapping)}
-            if (image := named(batch, IMAGES)) not in (None, *columns):  # a struct of bytes and paths
+            if (image := find_column(batch, IMAGES)) not in (None, *columns):  # a struct of bytes and paths
                 columns[image] = batch[image]["bytes"]
-            yield from (dict(zip(columns, row, strict=True)) for row in zip(*_as_long(columns), strict=True))
+            yield from (dict(zip(columns, row, strict=True)) for row in zip(*_align_columns(columns), strict=True))
         elif _is_in_columns(batch, default=loader.collate_fn is default_collate):
-            yield from zip(*_as_long(dict(enumerate(batch[:2]))), strict=True)
+            yield from zip(*_align_columns(dict(enumerate(batch[:2]))), strict=True)
         else:
             yield from batch
 
 
-def _as_long(columns: dict[Any, Any]) -> list[Any]:
+def _align_columns(columns: dict[Any, Any]) -> list[Any]:
     """Each column that has a value for every image, and blanks in place of any other."""
-    count = len(columns[named(columns, IMAGES) or next(iter(columns))])
+    count = len(columns[find_column(columns, IMAGES) or next(iter(columns))])
     fits = [isinstance(column, Sized) and not isinstance(column, Mapping) for column in columns.values()]
     return [c if fit and len(c) == count else [None] * count for c, fit in zip(columns.values(), fits, strict=True)]
 
@@ -140,7 +144,7 @@ def _is_in_columns(batch: Any, *, default: bool) -> bool:
 
 
 def _as_row(item: Any) -> Mapping[Any, Any]:
-    """From `image`, `(image, label, ...)` or a mapping, which may be Hugging Face's struct itself."""
+    """Make a row from `image`, `(image, label, ...)` or a mapping, which may be Hugging Face's struct itself."""
     if isinstance(item, Mapping):
         return {"image": item} if "bytes" in item else item
     if isinstance(item, tuple | list) and item:
@@ -148,23 +152,23 @@ def _as_row(item: Any) -> Mapping[Any, Any]:
     return {"image": os.fspath(item) if isinstance(item, os.PathLike) else item}
 
 
-def _class_names(dataset: Any) -> Sequence[str]:
-    """From torchvision's `classes`, also through a Subset, or from a Hugging Face ClassLabel."""
+def _read_class_names(dataset: Any) -> Sequence[str]:
+    """Read the class names from torchvision's `classes`, also through a Subset, or from a Hugging Face ClassLabel."""
     while not hasattr(dataset, "classes") and isinstance(dataset, Subset):
         dataset = dataset.dataset
     if isinstance(features := getattr(dataset, "features", None), Mapping):
-        return list(getattr(features.get(named(features, LABELS)), "names", ()))
+        return list(getattr(features.get(find_column(features, LABELS)), "names", ()))
     classes = getattr(dataset, "classes", ()) if isinstance(dataset, Dataset) else ()
     return list(classes) if isinstance(classes, Iterable) else ()
 
 
-def _sample(
+def _make_sample(
     columns: Columns, row: Mapping[Any, Any], number: int, classes: Sequence[str], groups: str | None, held: bool
 ) -> Sample:
     file = getattr(row[columns.image], "filename", None)
     sample = columns.sample(row, file if file and isinstance(file, str) else f"[{number}]", Path(), classes)
     if isinstance(sample.data, Image.Image):
-        sample.data = _own(sample.data, held)
+        sample.data = _detach_image(sample.data, held)
     if groups == "folder":
         if sample.path == f"[{number}]":
             raise UsageError("images in memory have no folders: give groups as a list")
@@ -172,11 +176,8 @@ def _sample(
     return sample
 
 
-def _own(image: Any, held: bool) -> Any:
-    """Decoding happens later, in a thread, by when a generator may have closed the image or moved to another frame.
-
-    One that is `held` in a list and not loaded yet is read from its file, and so stays unloaded.
-    """
+def _detach_image(image: Any, held: bool) -> Any:
+    """Copy an image that a generator may close, or move to another frame, before it is decoded."""
     try:
         unloaded = getattr(image, "tile", None) and image.format in (*FORMATS, "MPO") and not image.tell()
         if held and unloaded and isinstance(image.filename, str) and Path(image.filename).is_file():
@@ -184,4 +185,4 @@ def _own(image: Any, held: bool) -> Any:
         check_pixels(*image.size)
         return image.copy()
     except Exception as error:  # Pillow's plugins raise many types on damaged files
-        return ImageError(cause(error))
+        return ImageError(describe_cause(error))

@@ -7,42 +7,44 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from whyood.errors import WhyoodError, some
-from whyood.images.locations import MAX_FILE_BYTES, Place, reaching
-from whyood.images.readers.columns import IMAGES, PATHS, Columns, named
-from whyood.images.sample import Sample, Source, until_damaged
+from whyood.errors import WhyoodError, join_first
+from whyood.images.locations import MAX_FILE_BYTES, Location, read_errors
+from whyood.images.readers.columns import IMAGES, PATHS, Columns, find_column
+from whyood.images.sample import Sample, Source, read_until_damaged
 
 SUFFIXES = (".parquet", ".arrow")
 _BATCH_BYTES = 64_000_000
 
 
-def open_parquet(file: Place, groups: str | None = None) -> Source:
+def open_parquet(file: Location, groups: str | None = None) -> Source:
     """Stream the rows of `file`. `groups` names a column."""
-    with reaching(file):
-        schema, total = _describe(file)
+    with read_errors(file):
+        schema, total = _read_schema(file)
         paths = [f.name for f in schema if pa.types.is_string(f.type) or pa.types.is_large_string(f.type)]
-        image = _image_column(schema) or named(paths, PATHS + IMAGES)
+        image = _find_image_column(schema) or find_column(paths, PATHS + IMAGES)
         if image is None:
-            raise WhyoodError(f"{file} needs one column 'image' of encoded images; it has {some(schema.names, 8)}")
+            raise WhyoodError(
+                f"{file} needs one column 'image' of encoded images; it has {join_first(schema.names, 8)}"
+            )
         columns = Columns.of(schema.names, file, groups, image)
-        classes = _class_names(schema, columns.label)
+        classes = _read_class_names(schema, columns.label)
 
     def samples() -> Iterator[Sample]:
         with file.open("rb") as stream:
-            rows = (row for batch in _batches(file, stream, columns.names) for row in batch.to_pylist())
+            rows = (row for batch in _read_batches(file, stream, columns.names) for row in batch.to_pylist())
             for number, row in enumerate(rows):
                 yield columns.sample(row, f"{file}[{number}]", file.parent, classes)
 
-    return Source(str(file), lambda: until_damaged(samples(), file), total)
+    return Source(str(file), lambda: read_until_damaged(samples(), file), total)
 
 
-def holds_images(file: Place) -> bool:
+def holds_images(file: Location) -> bool:
     """Whether a file is a shard of images, and not some other table."""
-    with reaching(file):
-        return _image_column(_describe(file)[0]) is not None
+    with read_errors(file):
+        return _find_image_column(_read_schema(file)[0]) is not None
 
 
-def _describe(file: Place) -> tuple[pa.Schema, int | None]:
+def _read_schema(file: Location) -> tuple[pa.Schema, int | None]:
     with file.open("rb") as stream:
         if file.suffix.lower() == ".arrow":
             return pa.ipc.open_stream(stream).schema, None
@@ -50,7 +52,7 @@ def _describe(file: Place) -> tuple[pa.Schema, int | None]:
         return table.schema_arrow, table.metadata.num_rows
 
 
-def _batches(file: Place, stream: BinaryIO, columns: list[str]) -> Iterator[pa.RecordBatch]:
+def _read_batches(file: Location, stream: BinaryIO, columns: list[str]) -> Iterator[pa.RecordBatch]:
     if file.suffix.lower() == ".arrow":
         return (batch.select(columns) for batch in pa.ipc.open_stream(stream))
     table = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
@@ -63,14 +65,14 @@ def _batches(file: Place, stream: BinaryIO, columns: list[str]) -> Iterator[pa.R
     )
 
 
-def _image_column(schema: pa.Schema) -> str | None:
+def _find_image_column(schema: pa.Schema) -> str | None:
     structs = [f.name for f in schema if pa.types.is_struct(f.type) and f.type.get_field_index("bytes") >= 0]
     binary = [f.name for f in schema if pa.types.is_binary(f.type) or pa.types.is_large_binary(f.type)]
-    return named(structs + binary, IMAGES) or (structs[0] if len(structs) == 1 else None)
+    return find_column(structs + binary, IMAGES) or (structs[0] if len(structs) == 1 else None)
 
 
-def _class_names(schema: pa.Schema, label: str | None) -> list[str]:
-    """The datasets library stores labels as numbers, and their names in the schema."""
+def _read_class_names(schema: pa.Schema, label: str | None) -> list[str]:
+    """Read the labels' names from the schema, where the datasets library keeps them."""
     described = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
     feature = described.get("info", {}).get("features", {}).get(label)
     return feature.get("names", []) if isinstance(feature, dict) else []

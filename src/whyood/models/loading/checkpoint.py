@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from whyood.errors import WhyoodError, first_line, some
+from whyood.errors import WhyoodError, first_line, join_first
 from whyood.io.atomic import StrPath
 
 Weights = dict[str, Tensor]
@@ -39,12 +39,12 @@ def read_weights(path: StrPath) -> Weights:
     while isinstance(loaded, Mapping) and (key := next((k for k in _WRAPPERS if k in loaded), None)):
         loaded = loaded[key]
     if not (isinstance(loaded, Mapping) and loaded and all(isinstance(v, Tensor) for v in loaded.values())):
-        found = f"the keys {some(loaded, 6)}" if isinstance(loaded, Mapping) else f"a {type(loaded).__name__}"
+        found = f"the keys {join_first(loaded, 6)}" if isinstance(loaded, Mapping) else f"a {type(loaded).__name__}"
         raise WhyoodError(f"{path} has no state dict at its top or under {', '.join(_WRAPPERS)}; it has {found}")
     return dict(loaded)
 
 
-def without_prefix(weights: Weights, module: nn.Module) -> Weights:
+def strip_prefix(weights: Weights, module: nn.Module) -> Weights:
     """Drop what wrappers such as DataParallel, torch.compile and Lightning put before every name."""
     names = module.state_dict().keys()
     kept = {key: value for key, value in weights.items() if key in names or not key.startswith(_LOSSES)}
@@ -55,7 +55,7 @@ def without_prefix(weights: Weights, module: nn.Module) -> Weights:
     return kept if names & kept.keys() else weights
 
 
-def resize_ends(module: nn.Module, weights: Weights) -> None:
+def resize_first_and_last(module: nn.Module, weights: Weights) -> None:
     """Give a stock architecture the weights' number of input channels and of classes."""
     layers = [(name, layer) for name, layer in module.named_modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
     for (name, layer), axis in zip((layers[0], layers[-1]), (1, 0), strict=True):
@@ -68,7 +68,7 @@ def resize_ends(module: nn.Module, weights: Weights) -> None:
                 layer.bias = nn.Parameter(torch.empty(len(stored)))
 
 
-def mismatches(module: nn.Module, weights: Weights) -> list[tuple[str, list[str]]]:
+def list_mismatches(module: nn.Module, weights: Weights) -> list[tuple[str, list[str]]]:
     """Each way in which the weights don't fit, and the tensors concerned."""
     expected = module.state_dict()
     missing = [key for key in expected if key not in weights and not key.endswith("num_batches_tracked")]
@@ -83,7 +83,8 @@ def mismatches(module: nn.Module, weights: Weights) -> list[tuple[str, list[str]
 
 
 def load_strictly(module: nn.Module, weights: Weights, model: str) -> None:
-    if problems := mismatches(module, weights):
-        listed = "; ".join(f"{problem} {some(keys, 2)}" for problem, keys in problems)
+    """Load weights into a model, or say which of them don't fit."""
+    if problems := list_mismatches(module, weights):
+        listed = "; ".join(f"{problem} {join_first(keys, 2)}" for problem, keys in problems)
         raise WhyoodError(f"the weights don't fit {model}: {listed}")
     module.load_state_dict(weights, strict=False)

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from whyood.errors import WhyoodError, first_line, some
+from whyood.errors import WhyoodError, first_line, join_first
 from whyood.io.atomic import StrPath
-from whyood.io.read_tables import below_header, heading, read_lines, read_rows, read_text
+from whyood.io.read_tables import normalise_heading, read_lines, read_records, read_rows, read_text
 
 Names = tuple[tuple[str, ...], ...]
 """For each output, all its names, the one to show first."""
@@ -19,22 +19,24 @@ _WNID_FIRST = re.compile(r"(n\d{8})\s+(.+)")
 
 
 def read_classes(classes: StrPath | Sequence[str], outputs: int) -> Names:
-    """A list, or a file of one name a line, a table, or JSON. It must name each of the head's `outputs`."""
+    """Read a name for each of the head's `outputs`, from a list, or a file of one name a line, a table or JSON."""
     if not isinstance(classes, str | os.PathLike):
-        place, listed = "classes", [str(name) for name in classes]
+        where, listed = "classes", [str(name) for name in classes]
     elif Path(classes).suffix.lower() == ".json":
-        place, listed = str(classes), _from_json(Path(classes))
+        where, listed = str(classes), _read_json_names(Path(classes))
     else:
-        place, listed = str(classes), _from_text(Path(classes), outputs)
+        where, listed = str(classes), _read_text_names(Path(classes), outputs)
     listed = [" ".join(name.split()) for name in listed]
     if not listed or "" in listed:
-        raise WhyoodError(f"{place}: class {listed.index('')} has no name" if listed else f"{place} is empty")
+        raise WhyoodError(f"{where}: class {listed.index('')} has no name" if listed else f"{where} is empty")
     if len(listed) != outputs:
-        raise WhyoodError(f"{place} has {len(listed)} names ({some(listed)}), but the model has {outputs} outputs")
+        raise WhyoodError(
+            f"{where} has {len(listed)} names ({join_first(listed)}), but the model has {outputs} outputs"
+        )
     return tuple((*m[2].split(", "), m[1]) if (m := _WNID_FIRST.fullmatch(name)) else (name,) for name in listed)
 
 
-def _from_json(path: Path) -> list[str]:
+def _read_json_names(path: Path) -> list[str]:
     """A list, `{"0": name}`, `{"0": [wnid, name]}` or `{name: 0}`."""
     try:
         listed = json.loads(read_text(path))
@@ -42,28 +44,28 @@ def _from_json(path: Path) -> list[str]:
         raise WhyoodError(f"{path} is not JSON: {first_line(error)}") from error
     if isinstance(listed, dict):
         pairs = [(str(v), k) if isinstance(v, int) else (k, v) for k, v in listed.items()]
-        return _in_order([(n, " ".join(map(str, v)) if isinstance(v, list) else str(v)) for n, v in pairs], path)
+        return _sort_by_number([(n, " ".join(map(str, v)) if isinstance(v, list) else str(v)) for n, v in pairs], path)
     if not isinstance(listed, list):
         raise WhyoodError(f"{path} must hold a list of class names")
     return [str(name) for name in listed]
 
 
-def _from_text(path: Path, outputs: int) -> list[str]:
+def _read_text_names(path: Path, outputs: int) -> list[str]:
     lines = [line for _, line in read_lines(path)]
-    headed = bool(lines) and heading(lines[0].strip(',;"')) in _NAME_COLUMNS
-    if path.suffix.lower() not in (".csv", ".tsv") and len(lines) == outputs and not (headed or _numbered(lines)):
+    headed = bool(lines) and normalise_heading(lines[0].strip(',;"')) in _NAME_COLUMNS
+    if path.suffix.lower() not in (".csv", ".tsv") and len(lines) == outputs and not (headed or _is_numbered(lines)):
         return lines
     rows = read_rows(path)
     if len(rows) == 1:
         return rows[0][1]
-    records = below_header(rows, _NAME_COLUMNS, path) if headed or len(rows) != outputs else None
+    records = read_records(rows, _NAME_COLUMNS, path) if headed or len(rows) != outputs else None
     if records:
         column = next(name for name in _NAME_COLUMNS if name in records[0][1])
         names = [record[column] for _, record in records]
         number = next((name for name in _NUMBER_COLUMNS if name in records[0][1]), None)
-        return _in_order([(record[number], record[column]) for _, record in records], path) if number else names
-    if _numbered(lines):
-        return _in_order([(m[1], m[2].strip('"')) for m in map(_NUMBERED.fullmatch, lines) if m], path)
+        return _sort_by_number([(record[number], record[column]) for _, record in records], path) if number else names
+    if _is_numbered(lines):
+        return _sort_by_number([(m[1], m[2].strip('"')) for m in map(_NUMBERED.fullmatch, lines) if m], path)
     if any(len(cells) > 1 for _, cells in rows) and len(rows) == outputs:
         raise WhyoodError(f"{path} has several columns: head the one that holds the classes `name`")
     return [cells[0] for _, cells in rows]
@@ -72,13 +74,13 @@ def _from_text(path: Path, outputs: int) -> list[str]:
 _NUMBERED = re.compile(r'"?(\d+)"?\s*[,;:\t ]\s*(\S.*)')
 
 
-def _numbered(lines: list[str]) -> bool:
+def _is_numbered(lines: list[str]) -> bool:
     """Whether lines such as `0 cat` count from 0 or 1."""
     numbers = sorted(int(found[1]) for found in map(_NUMBERED.fullmatch, lines) if found)
     return bool(numbers) and numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(lines)))
 
 
-def _in_order(pairs: list[tuple[str, str]], path: Path) -> list[str]:
+def _sort_by_number(pairs: list[tuple[str, str]], path: Path) -> list[str]:
     if odd := [number for number, _ in pairs if not number.removesuffix(".0").isdecimal()]:
         raise WhyoodError(f"{path}: {odd[0]!r} is not a class's number")
     numbered = {int(number.removesuffix(".0")): name for number, name in pairs}
@@ -87,11 +89,11 @@ def _in_order(pairs: list[tuple[str, str]], path: Path) -> list[str]:
     return [name for _, name in sorted(numbered.items())]
 
 
-def match(labels: Sequence[str], names: Names) -> dict[str, int]:
+def match_labels(labels: Sequence[str], names: Names) -> dict[str, int]:
     """The output that each label means, whatever its case and spacing. Unknown and ambiguous labels are left out."""
     found: dict[str, int] = {}
     # An exact name wins over a loose one, and an output's first name over another's synonym.
-    for form, first_only in ((str, True), (_loose, True), (_loose, False)):
+    for form, first_only in ((str, True), (_normalise_name, True), (_normalise_name, False)):
         meanings: dict[str, set[int]] = {}
         for output, known in enumerate(names):
             for name in known[:1] if first_only else (*known, ", ".join(known)):
@@ -102,5 +104,5 @@ def match(labels: Sequence[str], names: Names) -> dict[str, int]:
     return found
 
 
-def _loose(name: str) -> str:
+def _normalise_name(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name.casefold()).strip()

@@ -37,9 +37,9 @@ class _Dinov2(nn.Module):
         super().__init__()
         width, epsilon = config["hidden_size"], config["layer_norm_eps"]
         sizes = (width, int(width * config["mlp_ratio"]), config["num_attention_heads"], epsilon)
-        self.model = _chain(
+        self.model = _make_sequence(
             embeddings=_Embeddings(width, config["patch_size"], config["image_size"] // config["patch_size"]),
-            encoder=_chain(layer=nn.Sequential(*(_Block(*sizes) for _ in range(config["num_hidden_layers"])))),
+            encoder=_make_sequence(layer=nn.Sequential(*(_Block(*sizes) for _ in range(config["num_hidden_layers"])))),
             layernorm=nn.LayerNorm(width, epsilon),
         )
 
@@ -54,7 +54,7 @@ class _Embeddings(nn.Module):
         self.cls_token = nn.Parameter(torch.empty(1, 1, width))
         self.mask_token = nn.Parameter(torch.empty(1, width))
         self.position_embeddings = nn.Parameter(torch.empty(1, 1 + side * side, width))
-        self.patch_embeddings = _group(projection=nn.Conv2d(3, width, patch, patch))
+        self.patch_embeddings = _make_container(projection=nn.Conv2d(3, width, patch, patch))
 
     def forward(self, inputs: Tensor) -> Tensor:
         patches = self.patch_embeddings.projection(inputs)
@@ -69,12 +69,14 @@ class _Block(nn.Module):
         super().__init__()
         self.heads = heads
         self.norm1, self.norm2 = nn.LayerNorm(width, epsilon), nn.LayerNorm(width, epsilon)
-        self.layer_scale1, self.layer_scale2 = (_group(lambda1=nn.Parameter(torch.empty(width))) for _ in range(2))
-        self.attention = _group(
-            attention=_group(**{name: nn.Linear(width, width) for name in ("query", "key", "value")}),
-            output=_group(dense=nn.Linear(width, width)),
+        self.layer_scale1, self.layer_scale2 = (
+            _make_container(lambda1=nn.Parameter(torch.empty(width))) for _ in range(2)
         )
-        self.mlp = _group(fc1=nn.Linear(width, hidden), fc2=nn.Linear(hidden, width))
+        self.attention = _make_container(
+            attention=_make_container(**{name: nn.Linear(width, width) for name in ("query", "key", "value")}),
+            output=_make_container(dense=nn.Linear(width, width)),
+        )
+        self.mlp = _make_container(fc1=nn.Linear(width, hidden), fc2=nn.Linear(hidden, width))
 
     def forward(self, tokens: Tensor) -> Tensor:
         normed, layers = self.norm1(tokens), self.attention.attention.children()
@@ -84,11 +86,11 @@ class _Block(nn.Module):
         return tokens + self.mlp.fc2(gelu(self.mlp.fc1(self.norm2(tokens)))) * self.layer_scale2.lambda1
 
 
-def _chain(**members: nn.Module) -> nn.Sequential:
+def _make_sequence(**members: nn.Module) -> nn.Sequential:
     return nn.Sequential(OrderedDict(members))
 
 
-def _group(**members: nn.Module | nn.Parameter) -> Any:
+def _make_container(**members: nn.Module | nn.Parameter) -> Any:
     group = nn.Module()
     for name, member in members.items():
         setattr(group, name, member)

@@ -16,7 +16,7 @@ _CONVERSIONS = {
 _CONVNEXT_WARPS_FROM = 384
 
 
-def chosen_preprocess(given: Any, own: Preprocess | None) -> Preprocess:
+def choose_preprocess(given: Any, own: Preprocess | None) -> Preprocess:
     """What the user asked for, on top of the model's `own` where it has one."""
     if isinstance(given, Preprocess):
         return given
@@ -44,10 +44,10 @@ def from_timm(config: Mapping[str, Any]) -> Preprocess:
 
 def from_transformers(config: Mapping[str, Any]) -> Preprocess:
     """What the image processor that a preprocessor_config.json describes would do."""
-    resize = _size(config.get("size", 224))
+    resize = _read_size(config.get("size", 224))
     kind = config.get("image_processor_type") or config.get("feature_extractor_type") or ""
     if config.get("do_center_crop", "crop_size" in config and "crop_pct" not in config):
-        size = _size(config.get("crop_size", 224))
+        size = _read_size(config.get("crop_size", 224))
         if isinstance(config.get("size"), int) and kind.startswith(("Beit", "DeiT")):
             resize = (config["size"], config["size"])
     elif kind.startswith("ConvNext") and isinstance(resize, int) and resize < _CONVNEXT_WARPS_FROM:
@@ -66,7 +66,7 @@ def from_transformers(config: Mapping[str, Any]) -> Preprocess:
     )
 
 
-def _size(size: Any) -> Any:
+def _read_size(size: Any) -> Any:
     if isinstance(size, Mapping):
         return size.get("shortest_edge") or (size["height"], size["width"])
     return tuple(size) if isinstance(size, list) else size
@@ -75,15 +75,15 @@ def _size(size: Any) -> Any:
 def from_torchvision(transform: Any) -> Preprocess:
     """A `Compose` of Resize, CenterCrop, Grayscale and Normalize, or the `transforms()` of some weights."""
     if type(transform).__name__ == "ImageClassification":
-        crop, resize = _one_or_pair(transform.crop_size), _one_or_pair(transform.resize_size)
-        return Preprocess(crop, resize, _filter(transform), transform.mean, transform.std)
+        crop, resize = _as_size(transform.crop_size), _as_size(transform.resize_size)
+        return Preprocess(crop, resize, _read_interpolation(transform), transform.mean, transform.std)
     values: dict[str, Any] = {}
     for step in getattr(transform, "transforms", [transform]):
         name = type(step).__name__
         if name == "Resize" and not {"resize", "size"} & set(values):
-            values |= {"resize": _one_or_pair(step.size), "interpolation": _filter(step)}
+            values |= {"resize": _as_size(step.size), "interpolation": _read_interpolation(step)}
         elif name == "CenterCrop":
-            values["size"] = _one_or_pair(step.size)
+            values["size"] = _as_size(step.size)
         elif name == "Normalize" and "mean" not in values:
             values |= {"mean": step.mean, "std": step.std}
         elif name == "Grayscale" and step.num_output_channels == 1:
@@ -100,9 +100,9 @@ def from_torchvision(transform: Any) -> Preprocess:
     return Preprocess(**values)
 
 
-def _one_or_pair(size: Any) -> Any:
+def _as_size(size: Any) -> Any:
     return size if isinstance(size, int) else size[0] if len(size) == 1 else tuple(size)
 
 
-def _filter(step: Any) -> str:
+def _read_interpolation(step: Any) -> str:
     return str(getattr(step.interpolation, "value", step.interpolation))

@@ -3,28 +3,37 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
-from whyood.errors import WhyoodError, first_line, some
+from whyood.errors import WhyoodError, first_line, join_first
 from whyood.models.loading.dinov2 import load_dinov2
 from whyood.models.loading.foreign_preprocess import from_timm, from_transformers
-from whyood.models.loading.loaded import Loaded
 from whyood.models.preprocess import Preprocess
 
 
-def load_folder(folder: Path, name: str, *, retrained: bool = False) -> Loaded:
-    """A classifier keeps its own preprocessing. A model with no head is given the whole frame.
+@dataclass(frozen=True)
+class LoadedModel:
+    """A module as its library made it, and what the library knows about it.
 
-    A model that is `retrained` will get the user's weights, which are named as its own library names them.
+    `names` has all the names of each output, the one to show first; it is empty where none are known.
     """
+
+    module: nn.Module
+    preprocess: Preprocess | None = None
+    names: tuple[tuple[str, ...], ...] = ()
+    headless: bool = False
+
+
+def load_folder(folder: Path, name: str, *, retrained: bool = False) -> LoadedModel:
+    """Load a model. A classifier keeps its own preprocessing, and a model with no head is given the whole frame."""
     try:
         config = json.loads((folder / "config.json").read_bytes())
         if not retrained and (native := load_dinov2(folder, config)):
-            loaded = Loaded(native, _processor(folder), headless=True)
+            loaded = LoadedModel(native, _read_preprocess(folder), headless=True)
         else:
             loaded = _load_timm(folder) if "architecture" in config else _load_transformers(folder, config)
     except WhyoodError:
@@ -36,7 +45,7 @@ def load_folder(folder: Path, name: str, *, retrained: bool = False) -> Loaded:
     return loaded
 
 
-def _load_timm(folder: Path) -> Loaded:
+def _load_timm(folder: Path) -> LoadedModel:
     import timm
     from timm.data import ImageNetInfo, infer_imagenet_subset
 
@@ -49,10 +58,10 @@ def _load_timm(folder: Path) -> Loaded:
             (*info.index_to_description(number).split(", "), info.index_to_label_name(number))
             for number in range(info.num_classes())
         )
-    return Loaded(module, from_timm(config), names, headless=not module.num_classes)
+    return LoadedModel(module, from_timm(config), names, headless=not module.num_classes)
 
 
-def _load_transformers(folder: Path, config: dict[str, Any]) -> Loaded:
+def _load_transformers(folder: Path, config: dict[str, Any]) -> LoadedModel:
     import transformers
 
     classifies = any("ImageClassification" in kind for kind in config.get("architectures") or ())
@@ -72,22 +81,22 @@ def _load_transformers(folder: Path, config: dict[str, Any]) -> Loaded:
     if model.main_input_name != "pixel_values":
         raise ValueError(f"it takes {model.main_input_name}")
     if missing := [key for key in report["missing_keys"] if "pooler" not in key]:
-        raise ValueError(f"its weights lack {some(missing, 2)}")
-    preprocess = _processor(folder)
+        raise ValueError(f"its weights lack {join_first(missing, 2)}")
+    preprocess = _read_preprocess(folder)
     if classifies:
         names = tuple(tuple(label.split(", ")) for _, label in sorted(model.config.id2label.items()))
-        return Loaded(model, preprocess, () if names[0] == ("LABEL_0",) else _with_wnids(names))
+        return LoadedModel(model, preprocess, () if names[0] == ("LABEL_0",) else _add_wnids(names))
     if report["missing_keys"]:
         model.pooler = None
-    return Loaded(_Pooled(model), preprocess, headless=True)
+    return LoadedModel(_Pooled(model), preprocess, headless=True)
 
 
-def _processor(folder: Path) -> Preprocess | None:
+def _read_preprocess(folder: Path) -> Preprocess | None:
     file = folder / "preprocessor_config.json"
     return from_transformers(json.loads(file.read_bytes())) if file.is_file() else None
 
 
-def _with_wnids(names: tuple[tuple[str, ...], ...]) -> tuple[tuple[str, ...], ...]:
+def _add_wnids(names: tuple[tuple[str, ...], ...]) -> tuple[tuple[str, ...], ...]:
     if len(names) != 1000 or (names[0][0], names[-1][0]) != ("tench", "toilet tissue"):
         return names
     from timm.data import ImageNetInfo
@@ -110,7 +119,7 @@ class _Pooled(nn.Module):
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """No load report or progress bar inside the block; the caller's settings come back after it."""
+    """Hide transformers' load reports and progress bars inside the block."""
     from transformers.utils import logging
 
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

@@ -10,10 +10,16 @@ import torch
 from torch import nn
 
 from whyood.errors import UsageError, WhyoodError, first_line
-from whyood.models.loading.checkpoint import Weights, load_strictly, mismatches, resize_ends, without_prefix
+from whyood.models.loading.checkpoint import (
+    Weights,
+    list_mismatches,
+    load_strictly,
+    resize_first_and_last,
+    strip_prefix,
+)
 from whyood.models.loading.foreign_preprocess import from_timm, from_torchvision
-from whyood.models.loading.loaded import Loaded
-from whyood.plugins import import_named
+from whyood.models.loading.pretrained import LoadedModel
+from whyood.specs import import_user_code
 
 
 def is_code(model: Any) -> bool:
@@ -21,45 +27,52 @@ def is_code(model: Any) -> bool:
     return not isinstance(model, str) or (":" in model and model.rpartition(":")[2].isidentifier())
 
 
-def load_code(model: Any, weights: Weights | None) -> Loaded:
-    """A copy of the module, or of what the factory returns, so that the user's stays as found."""
-    name = model if isinstance(model, str) else type(model).__name__
+def load_code(model: Any, weights: Weights | None) -> LoadedModel:
+    """Load a module, a factory or `module:factory`. The result is a copy, so that the user's module stays as found."""
     if isinstance(model, str):
-        place, _, attribute = model.rpartition(":")
-        model = import_named(place, attribute)
+        name, (location, _, attribute) = model, model.rpartition(":")
+        with import_user_code(location, attribute) as found:
+            module = _make_module(found, name)
+    else:
+        name = type(model).__name__
+        module = _make_module(model, name)
+    if weights is not None:
+        load_strictly(module, strip_prefix(weights, module), name)
+    config = getattr(module, "pretrained_cfg", None)
+    return LoadedModel(module, from_timm(config) if config else None)
+
+
+def _make_module(model: Any, name: str) -> nn.Module:
     try:
         module = model if isinstance(model, nn.Module) or not callable(model) else model()
         while isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
             module = module.module
-        module = _copied(getattr(module, "_orig_mod", module))
+        module = _copy_without_hooks(getattr(module, "_orig_mod", module))
     except Exception as error:  # whatever the user's code raises
         raise WhyoodError(f"can't make the model {name}: {type(error).__name__}: {first_line(error)}") from error
     if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
         raise UsageError(f"the model must be a plain nn.Module, whose layers can be read, not {type(module).__name__}")
-    if weights is not None:
-        load_strictly(module, without_prefix(weights, module), name)
-    config = getattr(module, "pretrained_cfg", None)
-    return Loaded(module, from_timm(config) if config else None)
+    return module
 
 
-def _copied(module: Any) -> Any:
-    """Without the user's hooks, which would see our passes, and which would drag their owners into the copy."""
+def _copy_without_hooks(module: Any) -> Any:
+    """Copy a module without the user's hooks, which would see our passes and bring their owners into the copy."""
     parts = module.modules() if isinstance(module, nn.Module) else ()
     hooks = [part._forward_hooks for part in parts]
     return copy.deepcopy(module, {id(registered): type(registered)() for registered in hooks})
 
 
-def load_architecture(name: str, weights: Weights) -> Loaded:
-    """torchvision's or timm's model of that name, whichever the weights fit."""
+def load_architecture(name: str, weights: Weights) -> LoadedModel:
+    """Build torchvision's or timm's model of that name, whichever the weights fit."""
     nearest: list[tuple[int, nn.Module, Weights]] = []
-    for loaded in _architectures(name):
-        own = without_prefix(weights, loaded.module)
-        resize_ends(loaded.module, own)
-        nearest.append((sum(len(keys) for _, keys in mismatches(loaded.module, own)), loaded.module, own))
+    for loaded in _build_architectures(name):
+        own = strip_prefix(weights, loaded.module)
+        resize_first_and_last(loaded.module, own)
+        nearest.append((sum(len(keys) for _, keys in list_mismatches(loaded.module, own)), loaded.module, own))
         if not nearest[-1][0]:
             break
     if not nearest:
-        raise _unknown(name)
+        raise _make_unknown_error(name)
     _, module, own = min(nearest, key=lambda candidate: candidate[0])
     load_strictly(module, own, name)
     first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
@@ -67,43 +80,43 @@ def load_architecture(name: str, weights: Weights) -> Loaded:
     return replace(loaded, preprocess=None) if grey else loaded
 
 
-def _architectures(name: str) -> Iterator[Loaded]:
+def _build_architectures(name: str) -> Iterator[LoadedModel]:
     import torchvision
 
     if name in torchvision.models.list_models(torchvision.models):
         first_weights = next(iter(torchvision.models.get_model_weights(name)))
-        yield Loaded(torchvision.models.get_model(name), from_torchvision(first_weights.transforms()))
+        yield LoadedModel(torchvision.models.get_model(name), from_torchvision(first_weights.transforms()))
     import timm
 
     if timm.is_model(name) and ":" not in name:
         module = timm.create_model(name)
-        yield Loaded(module, from_timm(module.pretrained_cfg))
+        yield LoadedModel(module, from_timm(module.pretrained_cfg))
 
 
-def pretrained_id(name: str) -> str:
+def find_pretrained_id(name: str) -> str:
     """The hub id of timm's published weights for an architecture that was named without any."""
     import timm
 
     try:
         config = timm.models.get_pretrained_cfg(name)
     except RuntimeError as error:  # an unknown tag after the dot
-        raise _unknown(name) from error
+        raise _make_unknown_error(name) from error
     if config is not None and config.hf_hub_id:
         return str(config.hf_hub_id)
-    if name in _known_names():
+    if name in _list_architectures():
         raise UsageError(f"the architecture {name} has no published weights on the hub: give --weights")
-    raise _unknown(name)
+    raise _make_unknown_error(name)
 
 
-def _known_names() -> list[str]:
+def _list_architectures() -> list[str]:
     import timm
     import torchvision
 
     return [*torchvision.models.list_models(torchvision.models), *timm.list_models()]
 
 
-def _unknown(name: str) -> WhyoodError:
-    close = get_close_matches(name, _known_names(), 1, 0.75)
+def _make_unknown_error(name: str) -> WhyoodError:
+    close = get_close_matches(name, _list_architectures(), 1, 0.75)
     return WhyoodError(
         f"the model {name!r} is not a hub id (owner/name), a folder, a timm or torchvision architecture, or "
         "module:factory" + (f"; did you mean {close[0]}?" if close else "")

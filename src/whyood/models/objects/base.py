@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from whyood.models.objects.selection import suppress
-from whyood.models.runtime.devices import name_of, synthetic_images
+from whyood.models.objects.selection import suppress_overlaps
+from whyood.models.runtime.devices import format_dtype, make_synthetic_images
 from whyood.signals.detections import Detections
 
 # Raise this when the same model would give other detections, so that cached ones are not reused.
@@ -20,7 +20,7 @@ _VERSION = 2
 
 
 @dataclass(frozen=True)
-class Origin:
+class FinderOrigin:
     """Where a model came from. A local folder has no revision, and a monitor carries its `files`."""
 
     name: str
@@ -31,7 +31,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Prepared:
+class FinderInput:
     """A model input (3, height, width). `span` is its width and height in pixels of the image, padding included."""
 
     pixels: Tensor
@@ -40,43 +40,41 @@ class Prepared:
 
 
 class ModelFinder:
-    """Subclasses supply `prepare` and `_forward`."""
+    """An object finder that runs a transformers model. Subclasses supply `prepare` and `_forward`."""
 
     vocabulary: tuple[str, ...]
     side: int
     threshold: float
     _cpu_batch = 1
 
-    def __init__(self, origin: Origin, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, origin: FinderOrigin, device: torch.device, dtype: torch.dtype) -> None:
         self.origin, self.device, self.dtype = origin, device, dtype
         self._state: dict[str, Any] | None = None
 
     @property
     def cache_key(self) -> str:
+        """A key that differs wherever the detections could."""
         settings = (self.origin.digest, self.vocabulary, self.side, self.threshold, str(self.dtype), self.device.type)
         return hashlib.sha256(json.dumps([_VERSION, *settings]).encode()).hexdigest()
 
-    def prepare(self, image: Image.Image, size: tuple[int, int], path: str) -> Prepared:
+    def prepare(self, image: Image.Image, size: tuple[int, int], path: str) -> FinderInput:
+        """Turn one image into the model's input."""
         raise NotImplementedError
 
     def _forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Boxes (images, queries, 4) as centre and size from 0 to 1, and scores (images, queries, concepts)."""
         raise NotImplementedError
 
-    def _precision(self) -> torch.autocast:
-        """Products in the chosen precision; norms and the residual stream in float32."""
-        lowered = self.dtype != torch.float32
-        return torch.autocast(self.device.type, self.dtype if lowered else None, enabled=lowered)
-
     def _learned(self) -> dict[str, Any]:
         """What to save besides the settings."""
         return {}
 
-    def __call__(self, prepared: Sequence[Prepared]) -> list[Detections]:
+    def __call__(self, prepared: Sequence[FinderInput]) -> list[Detections]:
+        """Find the objects in each prepared image."""
         return self._find(prepared, [len(self.vocabulary)])[0]
 
     @torch.inference_mode()
-    def _find(self, prepared: Sequence[Prepared], widths: list[int]) -> list[list[Detections]]:
+    def _find(self, prepared: Sequence[FinderInput], widths: list[int]) -> list[list[Detections]]:
         """Each image's detections, for each of the vocabularies whose concepts lie side by side in the scores."""
         # Only inputs of one shape run together: padding would make a result depend on its batch.
         shapes: dict[torch.Size, list[int]] = {}
@@ -93,18 +91,19 @@ class ModelFinder:
                     centres, sides = own_boxes.chunk(2, 1)
                     corners = torch.cat([centres - sides / 2, centres + sides / 2], 1) * torch.tensor(item.span * 2)
                     found[number] = [
-                        suppress(corners, s, item.size, self.threshold) for s in own_scores.split(widths, 1)
+                        suppress_overlaps(corners, s, item.size, self.threshold) for s in own_scores.split(widths, 1)
                     ]
         return [[found[number][part] for number in range(len(prepared))] for part in range(len(widths))]
 
     @torch.inference_mode()
     def fingerprint(self) -> Tensor:
         """Each concept's mean log score on fixed synthetic images, and the mean box."""
-        pixels = torch.stack([self.prepare(image, image.size, "").pixels for image in synthetic_images()])
+        pixels = torch.stack([self.prepare(image, image.size, "").pixels for image in make_synthetic_images()])
         boxes, scores = self._forward(pixels.to(self.device))
         return torch.cat([scores.clamp(min=1e-12).log().mean(1), 10 * boxes.mean(1)], 1).cpu()
 
     def state(self) -> dict[str, Any]:
+        """Return what a monitor saves to get this finder back."""
         if self._state is None:
             origin = self.origin
             self._state = {
@@ -116,7 +115,7 @@ class ModelFinder:
                 "vocabulary": self.vocabulary,
                 "side": self.side,
                 "threshold": self.threshold,
-                "precision": name_of(self.dtype),
+                "precision": format_dtype(self.dtype),
                 "fingerprint": self.fingerprint(),
                 **self._learned(),
             }

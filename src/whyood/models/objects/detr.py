@@ -6,8 +6,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from whyood.errors import UsageError, some
-from whyood.models.objects.base import ModelFinder, Origin, Prepared
+from whyood.errors import UsageError, join_first
+from whyood.models.objects.base import FinderInput, FinderOrigin, ModelFinder
+from whyood.models.runtime.devices import use_precision
 
 _MOST_ASPECT = 4
 
@@ -19,7 +20,7 @@ class DetrFinder(ModelFinder):
         self,
         model: Any,
         processor: Any,
-        origin: Origin,
+        origin: FinderOrigin,
         device: torch.device,
         dtype: torch.dtype,
         names: tuple[str, ...] | None,
@@ -33,7 +34,7 @@ class DetrFinder(ModelFinder):
             known = {name.replace("_", " ").casefold(): number for number, name in labels.items()}
             if unknown := [name for name in names if name.casefold() not in known]:
                 raise UsageError(
-                    f"{origin.name} finds only its own classes, which lack {some(unknown)}: "
+                    f"{origin.name} finds only its own classes, which lack {join_first(unknown)}: "
                     "use an open-vocabulary model such as the default"
                 )
             numbers = [known[name.casefold()] for name in names]
@@ -52,17 +53,17 @@ class DetrFinder(ModelFinder):
             raise UsageError(f"{origin.name} has a fixed input size, so its side can't be set")
         self._model, self._processor = model.to(device, memory_format=torch.channels_last), processor
 
-    def prepare(self, image: Image.Image, size: tuple[int, int], path: str) -> Prepared:
-        """A thin strip is first squashed, or resizing would leave nothing of its short side."""
+    def prepare(self, image: Image.Image, size: tuple[int, int], path: str) -> FinderInput:
+        """Turn one image into the model's input. A thin strip is first squashed, or its short side would vanish."""
         least = max(32, max(image.size) // _MOST_ASPECT)
         if min(image.size) < least:
             image = image.resize((max(image.width, least), max(image.height, least)))
         sizing = {"size": self._size} if self._size else {}
         pixels = self._processor(images=image, do_pad=False, return_tensors="pt", **sizing)["pixel_values"]
-        return Prepared(pixels[0], size, size)
+        return FinderInput(pixels[0], size, size)
 
     def _forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        with self._precision():
+        with use_precision(self.device, self.dtype):
             output = self._model(pixel_values=pixels.contiguous(memory_format=torch.channels_last))
         logits = output.logits.float()
         # DETR and YOLOS have a last class for "no object"; their successors score each class alone.

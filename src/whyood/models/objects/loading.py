@@ -8,14 +8,14 @@ from typing import Any
 import torch
 import transformers
 
-from whyood.errors import UsageError, WhyoodError, first_line, some
-from whyood.models.loading.hub import fetch, model_files
+from whyood.errors import UsageError, WhyoodError, first_line, join_first
+from whyood.models.loading.hub import fetch_model, read_model_files
 from whyood.models.loading.pretrained import quiet_transformers
-from whyood.models.objects.base import ModelFinder, Origin
+from whyood.models.objects.base import FinderOrigin, ModelFinder
 from whyood.models.objects.detr import DetrFinder
 from whyood.models.objects.owl import OwlFinder
-from whyood.models.objects.vocabulary import Vocabulary, coco
-from whyood.models.runtime.devices import pick_device, pick_dtype, weights_digest
+from whyood.models.objects.vocabulary import Vocabulary, load_coco_vocabulary
+from whyood.models.runtime.devices import hash_weights, pick_device, pick_dtype
 from whyood.specs import parse_settings
 
 _OWLS = ("owlvit", "owlv2")
@@ -24,18 +24,20 @@ _TOLERANCE = 0.06
 
 
 def open_model(spec: str, words: Vocabulary | None, device: str, precision: str) -> ModelFinder:
-    name, settings = _parse(spec)
-    return _build(name, *fetch(name), device, precision, words and words.names, **settings)
+    """Load an object detector by its hub id or folder, with any settings."""
+    name, settings = _parse_spec(spec)
+    return _build_finder(name, *fetch_model(name), device, precision, words and words.names, **settings)
 
 
 def restore_model(state: dict[str, Any], device: str, precision: str | None) -> ModelFinder:
+    """Load the object detector that `state` describes, and check it against its saved outputs."""
     name = state["model"]
     settings = {key: state[key] for key in ("side", "threshold", "queries") if key in state}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         for file, content in (state["files"] or {}).items():
             Path(scratch, Path(file).name).write_bytes(content)
-        folder, revision = (Path(scratch), None) if state["files"] else fetch(name, state["revision"])
-        finder = _build(
+        folder, revision = (Path(scratch), None) if state["files"] else fetch_model(name, state["revision"])
+        finder = _build_finder(
             name, folder, revision, device, precision or state["precision"], state["vocabulary"], **settings
         )
     if finder.origin.digest != state["digest"]:
@@ -50,7 +52,7 @@ def restore_model(state: dict[str, Any], device: str, precision: str | None) -> 
     return finder
 
 
-def _parse(spec: str) -> tuple[str, dict[str, Any]]:
+def _parse_spec(spec: str) -> tuple[str, dict[str, Any]]:
     match = re.fullmatch(r"(.*):([^:/\\]*=[^:/\\]*)", spec)
     if not match:
         return spec, {}
@@ -65,7 +67,7 @@ def _parse(spec: str) -> tuple[str, dict[str, Any]]:
     return match[1], settings
 
 
-def _build(
+def _build_finder(
     name: str,
     folder: Path,
     revision: str | None,
@@ -77,11 +79,13 @@ def _build(
     device = pick_device(device_name)
     dtype = pick_dtype(precision, device)
     try:
-        model, processor = _load(folder)
+        model, processor = _load_model(folder)
         # The names are saved encoded, so the tokenizer is not.
-        origin = Origin(name, revision, weights_digest(model), folder, None if revision else model_files(folder))
+        origin = FinderOrigin(
+            name, revision, hash_weights(model), folder, None if revision else read_model_files(folder)
+        )
         if model.config.model_type in _OWLS:
-            return OwlFinder(model, processor, origin, device, dtype, names or coco().names, **settings)
+            return OwlFinder(model, processor, origin, device, dtype, names or load_coco_vocabulary().names, **settings)
     except WhyoodError:
         raise
     except Exception as error:  # transformers has no common error for files that it can't use
@@ -89,7 +93,7 @@ def _build(
     return DetrFinder(model, processor, origin, device, dtype, names, **settings)
 
 
-def _load(folder: Path) -> tuple[Any, Any]:
+def _load_model(folder: Path) -> tuple[Any, Any]:
     with quiet_transformers():
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if config.model_type in _OWLS:
@@ -102,6 +106,6 @@ def _load(folder: Path) -> tuple[Any, Any]:
             folder, config=config, dtype=torch.float32, use_safetensors=True, output_loading_info=True
         )
         if report["missing_keys"]:
-            raise ValueError(f"its weights lack {some(sorted(report['missing_keys']))}")
+            raise ValueError(f"its weights lack {join_first(sorted(report['missing_keys']))}")
         processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
     return model.eval().requires_grad_(False), processor

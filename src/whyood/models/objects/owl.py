@@ -12,14 +12,15 @@ from torch import Tensor, nn
 from transformers import AutoTokenizer
 
 from whyood.errors import UsageError, WhyoodError
-from whyood.models.objects.base import ModelFinder, Origin, Prepared
+from whyood.models.objects.base import FinderInput, FinderOrigin, ModelFinder
+from whyood.models.runtime.devices import use_precision
 from whyood.signals.detections import Detections
 
 _PROMPT = "a photo of a {}"
 
 
 class OwlFinder(ModelFinder):
-    """The names are encoded once, where transformers' own call encodes them again for each image."""
+    """Finds objects with OWL-ViT or OWLv2. The names are encoded once, and not again for each image."""
 
     _cpu_batch = 4
 
@@ -27,7 +28,7 @@ class OwlFinder(ModelFinder):
         self,
         model: Any,
         processor: Any,
-        origin: Origin,
+        origin: FinderOrigin,
         device: torch.device,
         dtype: torch.dtype,
         names: tuple[str, ...],
@@ -45,7 +46,9 @@ class OwlFinder(ModelFinder):
         if self.side % vision.patch_size:
             raise UsageError(f"side must be a multiple of {vision.patch_size} for {origin.name}, not {self.side}")
 
-        self._queries = (_encode(towers.to(device), origin.folder, names) if queries is None else queries).to(device)
+        self._queries = (_encode_names(towers.to(device), origin.folder, names) if queries is None else queries).to(
+            device
+        )
         # A repeated name would find each object twice.
         first = {name.casefold(): place for place, name in reversed(list(enumerate(names)))}
         self._distinct = torch.tensor([first[name.casefold()] == n for n, name in enumerate(names)], device=device)
@@ -55,22 +58,24 @@ class OwlFinder(ModelFinder):
         for module in towers.vision_model.encoder.modules():
             if isinstance(module, nn.Linear):
                 module.to(dtype)
-        self._box_bias = _box_bias(self.side // vision.patch_size, vision.image_size // vision.patch_size).to(device)
+        self._box_bias = _compute_box_bias(self.side // vision.patch_size, vision.image_size // vision.patch_size).to(
+            device
+        )
         self._resample = Image.Resampling(int(processor.resample))
         self._mean, self._std = (
             255 * torch.tensor(values, device=device).view(3, 1, 1)
             for values in (processor.image_mean, processor.image_std)
         )
 
-    def prepare(self, image: Image.Image, size: tuple[int, int], path: str) -> Prepared:
-        """OWL-ViT stretches the image to a square. OWLv2 pads it with black, below or to the right."""
+    def prepare(self, image: Image.Image, size: tuple[int, int], path: str) -> FinderInput:
+        """Make an image square: OWL-ViT stretches it, and OWLv2 pads it with black, below or to the right."""
         span = (max(size), max(size)) if self._pads else size
         width, height = (max(1, round(self.side * own / whole)) for own, whole in zip(size, span, strict=True))
         square = np.zeros((self.side, self.side, 3), np.uint8)
         square[:height, :width] = np.asarray(image.resize((width, height), self._resample))
-        return Prepared(torch.from_numpy(square).permute(2, 0, 1), size, span)
+        return FinderInput(torch.from_numpy(square).permute(2, 0, 1), size, span)
 
-    def alongside(self, others: Sequence["OwlFinder"], prepared: Sequence[Prepared]) -> list[list[Detections]]:
+    def find_together(self, others: Sequence["OwlFinder"], prepared: Sequence[FinderInput]) -> list[list[Detections]]:
         """What this finder and then each of `others` finds, in one pass. They may differ only in vocabulary."""
         finders = [self, *others]
         if len({(f.origin.digest, f.side, f.threshold, f.dtype, f.device) for f in finders}) > 1:
@@ -82,7 +87,7 @@ class OwlFinder(ModelFinder):
 
     def _forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         # The heads stay in float32: bfloat16 would round a box to whole pixels and a score to two digits.
-        with self._precision():
+        with use_precision(self.device, self.dtype):
             grid = self._model.image_embedder((pixels - self._mean) / self._std, interpolate_pos_encoding=True)[0]
         tokens = grid.float().flatten(1, 2)
         logits = self._model.class_predictor(tokens, self._queries)[0]
@@ -93,7 +98,7 @@ class OwlFinder(ModelFinder):
         return {"queries": self._queries.cpu()}
 
 
-def _box_bias(cells: int, trained: int) -> Tensor:
+def _compute_box_bias(cells: int, trained: int) -> Tensor:
     """The logits of each token's prior box, for a grid of `cells` a side in a model trained on `trained`.
 
     In training the prior is a cell-sized box on the cell's lower right corner, and the head has learned to take
@@ -108,7 +113,7 @@ def _box_bias(cells: int, trained: int) -> Tensor:
 
 
 @torch.no_grad()
-def _encode(towers: Any, folder: Path, names: Sequence[str]) -> Tensor:
+def _encode_names(towers: Any, folder: Path, names: Sequence[str]) -> Tensor:
     """A text embedding for each name. Each is a query of its own, so a long list loses none."""
     tokenizer = AutoTokenizer.from_pretrained(folder)
     tokens = tokenizer([_PROMPT.format(name.lower()) for name in names], verbose=False)["input_ids"]
@@ -129,7 +134,7 @@ def _encode(towers: Any, folder: Path, names: Sequence[str]) -> Tensor:
 
 @torch.no_grad()
 def _fuse_activations(vision: Any) -> None:
-    """Quick GELU, x·sigmoid(1.702x), is SiLU between rescaled layers: one pass over memory in place of three."""
+    """Replace quick GELU, x·sigmoid(1.702x), by SiLU between rescaled layers: one pass over memory, not three."""
     if vision.config.hidden_act == "quick_gelu":
         for layer in vision.encoder.layers:
             layer.mlp.fc1.weight *= 1.702

@@ -17,7 +17,7 @@ _OVERLAP = 0.5
 _NESTED = 0.8
 
 
-def strongest(
+def keep_strongest(
     boxes: np.ndarray, concepts: np.ndarray, scores: np.ndarray, size: tuple[int, int], threshold: float
 ) -> Detections:
     """The boxes to keep, best first, cut to the frame."""
@@ -28,7 +28,7 @@ def strongest(
     return Detections(corners, concepts[order].astype(np.int64), scores[order].astype(np.float32), size, threshold)
 
 
-def suppress(corners: Tensor, scores: Tensor, size: tuple[int, int], threshold: float) -> Detections:
+def suppress_overlaps(corners: Tensor, scores: Tensor, size: tuple[int, int], threshold: float) -> Detections:
     """Choose among (queries, 4) corners in pixels and (queries, concepts) scores.
 
     A box may stand for several concepts. Of two boxes of one concept that mostly overlap, or of which one
@@ -43,11 +43,13 @@ def suppress(corners: Tensor, scores: Tensor, size: tuple[int, int], threshold: 
     boxes, concepts = corners[index // scores.shape[1]], index % scores.shape[1]
     # Each concept's boxes are moved to a place of their own, so that one pass suppresses within concepts only.
     kept = nms(boxes / frame + 2 * concepts[:, None], best.double(), _OVERLAP)
-    return _unnested(strongest(boxes[kept].numpy(), concepts[kept].numpy(), best[kept].numpy(), size, threshold))
+    return _drop_nested(
+        keep_strongest(boxes[kept].numpy(), concepts[kept].numpy(), best[kept].numpy(), size, threshold)
+    )
 
 
-def _unnested(found: Detections) -> Detections:
-    """Models box a chair and also its back, which would count as two chairs."""
+def _drop_nested(found: Detections) -> Detections:
+    """Drop boxes that lie within another of their concept. Models box a chair and also its back."""
     low, high = found.boxes[:, :2], found.boxes[:, 2:]
     areas = (high - low).prod(axis=1)
     shared = (np.minimum(high[:, None], high) - np.maximum(low[:, None], low)).clip(min=0).prod(axis=2)

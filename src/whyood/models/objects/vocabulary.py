@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from whyood.errors import WhyoodError, first_line
-from whyood.io.read_tables import Row, below_header, heading, read_lines, read_rows, read_text
+from whyood.io.atomic import StrPath
+from whyood.io.read_tables import NumberedRow, normalise_heading, read_lines, read_records, read_rows, read_text
 
 MOST_NAMES = 50_000
 # LVIS's training annotations, the largest such file in common use, take 1.1 GB.
@@ -33,37 +34,37 @@ _NAME_COLUMNS = (
 
 
 class Vocabulary(NamedTuple):
-    """Concepts are known by position, so a name may repeat. `ids` are their category ids in COCO-format files."""
+    """The concepts' names, and their category `ids` in COCO-format files. A name may repeat."""
 
     names: tuple[str, ...]
     ids: tuple[int | str, ...]
 
 
-def read_vocabulary(source: str | Path | Sequence[str]) -> Vocabulary:
+def read_vocabulary(source: StrPath | Sequence[str]) -> Vocabulary:
     """Read `coco`, words separated by commas, a list, or a text, CSV or COCO-format JSON file."""
-    if not isinstance(source, str | Path):
-        return _numbered(list(source), "the vocabulary")
+    if not isinstance(source, str | os.PathLike):
+        return _number_names(list(source), "the vocabulary")
     if isinstance(source, str) and source.lower() == "coco":
-        return coco()
+        return load_coco_vocabulary()
     path = Path(source)
     is_file = os.path.isfile(source)  # noqa: PTH113 (Path.is_file raises on a long list of words)
     if isinstance(source, str) and "," in source and not is_file:
-        return _numbered([word for word in source.split(",") if word.strip()], "the vocabulary")
+        return _number_names([word for word in source.split(",") if word.strip()], "the vocabulary")
     if not is_file:
         raise WhyoodError(
             f"the vocabulary {str(source)!r:.200} is not `coco`, a file, or words separated by commas "
             "(put one after a lone word too)"
         )
     if path.suffix.lower() != ".json":
-        return _numbered(_listed_names(path), str(path))
+        return _number_names(_read_names(path), str(path))
     listed = read_json(path)
     listed = listed.get("categories") if isinstance(listed, dict) else listed
     if isinstance(listed, list) and all(isinstance(item, str) for item in listed):
-        return _numbered(listed, str(path))
+        return _number_names(listed, str(path))
     return from_categories(listed, path)
 
 
-def coco() -> Vocabulary:
+def load_coco_vocabulary() -> Vocabulary:
     """COCO's 80 names, from torchvision's list, whose positions are the ids."""
     from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
@@ -78,17 +79,17 @@ def from_categories(categories: Any, path: Path) -> Vocabulary:
         raise WhyoodError(f"{path} has no list of `categories`")
     names: dict[Any, Any] = {}
     for number, item in enumerate(categories):
-        key = identifier(item, "id")
+        key = read_id(item, "id")
         if not isinstance(key, int) or not isinstance(item.get("name"), str):
             raise WhyoodError(f"{path}: categories[{number}] needs a whole number `id` and a `name`")
         if key in names:
             raise WhyoodError(f"{path}: categories[{number}] repeats the id {key}")
         names[key] = item["name"]
     ids = tuple(sorted(names))
-    return Vocabulary(_cleaned([names[key] for key in ids], str(path)), ids)
+    return Vocabulary(_clean_names([names[key] for key in ids], str(path)), ids)
 
 
-def identifier(item: Any, field: str) -> int | str | None:
+def read_id(item: Any, field: str) -> int | str | None:
     """An id in a JSON object, if it has one. 7, 7.0 and "7" are the same, because exporters write all three."""
     value = item.get(field) if isinstance(item, dict) else None
     if (isinstance(value, float) and value.is_integer()) or (isinstance(value, str) and _WHOLE.fullmatch(value)):
@@ -97,8 +98,9 @@ def identifier(item: Any, field: str) -> int | str | None:
 
 
 def read_json(path: Path) -> Any:
+    """Read a COCO-format file, without its outlines."""
     try:
-        return json.loads(read_text(path, MOST_JSON_BYTES), object_hook=_without_outline)
+        return json.loads(read_text(path, MOST_JSON_BYTES), object_hook=_drop_outline)
     except json.JSONDecodeError as error:
         raise WhyoodError(f"{path} is not JSON: {error.msg} at line {error.lineno}, column {error.colno}") from error
     except WhyoodError:
@@ -107,13 +109,13 @@ def read_json(path: Path) -> Any:
         raise WhyoodError(f"can't read {path}: {first_line(error)}") from error
 
 
-def _without_outline(item: dict[str, Any]) -> dict[str, Any]:
-    """Outlines are most of an annotation file, and would take ten times its size in memory."""
+def _drop_outline(item: dict[str, Any]) -> dict[str, Any]:
+    """Drop an annotation's outline. Those are most of a file, and would take ten times its size in memory."""
     item.pop("segmentation", None)
     return item
 
 
-def _listed_names(path: Path) -> list[str]:
+def _read_names(path: Path) -> list[str]:
     """The names in a list, in one line of words, or in a table such as Open Images' class descriptions."""
     if path.stat().st_size > _MOST_LIST_BYTES:
         raise WhyoodError(f"{path} is larger than a list of names can be, which is {_MOST_LIST_BYTES >> 20} MiB")
@@ -122,19 +124,19 @@ def _listed_names(path: Path) -> list[str]:
         del rows[0]
     filled = [[cell for cell in cells if cell] for _, cells in rows]
     if any(_OPEN_IMAGES_ID.fullmatch(cell) for cells in filled for cell in cells):
-        return _described(rows, path)
-    if len(rows) == 1 and len(filled[0]) > 1 and set(_NAME_COLUMNS).isdisjoint(map(heading, filled[0])):
+        return _read_open_images_names(rows, path)
+    if len(rows) == 1 and len(filled[0]) > 1 and set(_NAME_COLUMNS).isdisjoint(map(normalise_heading, filled[0])):
         return filled[0]
 
     several = [number for (number, _), cells in zip(rows, filled, strict=True) if len(cells) > 1]
     is_table = 2 * len(several) > len(rows)
     headings = (*_NAME_COLUMNS, "label", "labels") if is_table else _NAME_COLUMNS
-    if (records := below_header(rows, headings, path)) is not None:
+    if (records := read_records(rows, headings, path)) is not None:
         column = next((name for name in headings if records and name in records[0][1]), "")
         if blank := [number for number, record in records if not record[column]]:
             raise WhyoodError(f"{path}, line {blank[0]}: the column {column!r} is empty")
         return [record[column] for _, record in records]
-    if filled and heading(filled[0][0]) in ("label", "labels") and len(filled[0]) == 1:
+    if filled and normalise_heading(filled[0][0]) in ("label", "labels") and len(filled[0]) == 1:
         raise WhyoodError(f"{path}, line {rows[0][0]}: {filled[0][0]!r} may be a heading or a concept: head it `name`")
     if several and (path.suffix.lower() in (".csv", ".tsv") or any(len(c) > 1 and c[0].isdecimal() for c in filled)):
         raise WhyoodError(f"{path}, line {several[0]} has several columns: head the one that holds the concepts `name`")
@@ -142,7 +144,7 @@ def _listed_names(path: Path) -> list[str]:
     return [cells[0] if len(cells) == 1 else lines[number] for (number, _), cells in zip(rows, filled, strict=True)]
 
 
-def _described(rows: list[Row], path: Path) -> list[str]:
+def _read_open_images_names(rows: list[NumberedRow], path: Path) -> list[str]:
     """Open Images' tables, with or without a header: a name beside each id such as /m/011k07."""
     names = []
     for number, cells in rows:
@@ -154,21 +156,21 @@ def _described(rows: list[Row], path: Path) -> list[str]:
     return names
 
 
-def _numbered(names: list[str], place: str) -> Vocabulary:
+def _number_names(names: list[str], where: str) -> Vocabulary:
     """Names with the ids 1, 2, 3, ..., or with COCO's, which have gaps, if they are COCO's."""
-    cleaned = _cleaned(names, place)
-    if len(cleaned) == 80 and tuple(name.lower() for name in cleaned) == coco().names:
-        return Vocabulary(cleaned, coco().ids)
+    cleaned = _clean_names(names, where)
+    if len(cleaned) == 80 and tuple(name.lower() for name in cleaned) == load_coco_vocabulary().names:
+        return Vocabulary(cleaned, load_coco_vocabulary().ids)
     return Vocabulary(cleaned, tuple(range(1, len(cleaned) + 1)))
 
 
-def _cleaned(names: list[str], place: str) -> tuple[str, ...]:
+def _clean_names(names: list[str], where: str) -> tuple[str, ...]:
     if not names:
-        raise WhyoodError(f"{place} is empty: a vocabulary needs at least one name")
+        raise WhyoodError(f"{where} is empty: a vocabulary needs at least one name")
     if len(names) > MOST_NAMES:
-        raise WhyoodError(f"{place} has {len(names):,} names, and the most is {MOST_NAMES:,}")
+        raise WhyoodError(f"{where} has {len(names):,} names, and the most is {MOST_NAMES:,}")
     cleaned = tuple(" ".join(name.replace("_", " ").split()) if isinstance(name, str) else "" for name in names)
     for number, name in enumerate(cleaned):
         if not name or _UNPRINTABLE.search(name):
-            raise WhyoodError(f"{place}: entry {number + 1} is {names[number]!r:.60}, not a name")
+            raise WhyoodError(f"{where}: entry {number + 1} is {names[number]!r:.60}, not a name")
     return cleaned

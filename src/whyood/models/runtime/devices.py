@@ -5,16 +5,18 @@ import hashlib
 import numpy as np
 import torch
 from PIL import Image
-from torch import nn
+from torch import Tensor, nn
 
 from whyood.errors import UsageError, first_line
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+# The relative error in features that a precision may have. Other weights give errors near 1.
+TOLERANCE = {torch.float32: 5e-3, torch.float16: 0.05, torch.bfloat16: 0.1}
 _DISCS = 300
 
 
 def pick_device(name: str | torch.device = "auto") -> torch.device:
-    """With "auto": CUDA or MPS when present, else the CPU."""
+    """Choose a device by name. "auto" is CUDA or MPS where there is one, and else the CPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
@@ -24,7 +26,7 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
 
 
 def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """With "auto": a half precision where the hardware computes in one, else float32."""
+    """Choose a precision by name. "auto" is a half precision where the hardware computes in one, and else float32."""
     if precision in PRECISIONS:
         return PRECISIONS[precision]
     if precision != "auto":
@@ -44,11 +46,12 @@ def is_native(dtype: torch.dtype, device: torch.device) -> bool:
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
-def name_of(dtype: torch.dtype) -> str:
+def format_dtype(dtype: torch.dtype) -> str:
+    """Return a precision's name, as a user types it."""
     return str(dtype).removeprefix("torch.")
 
 
-def weights_digest(module: nn.Module) -> str:
+def hash_weights(module: nn.Module) -> str:
     """SHA-256 of a module's parameters and running statistics as float32, whatever their names and order.
 
     Libraries rename parameters between releases, and that must not look like other weights.
@@ -58,7 +61,7 @@ def weights_digest(module: nn.Module) -> str:
     return hashlib.sha256(b"".join(sorted(part.digest() for part in parts))).hexdigest()
 
 
-def synthetic_images(count: int = 2, side: int = 224) -> list[Image.Image]:
+def make_synthetic_images(count: int = 2, side: int = 224) -> list[Image.Image]:
     """Fixed pictures of grainy, overlapping discs, made with integers alone so that they never change.
 
     Discs of all sizes have the statistics of photographs. On smooth patterns, rounding moves a model's features
@@ -76,3 +79,16 @@ def synthetic_images(count: int = 2, side: int = 224) -> list[Image.Image]:
         pixels += (drawn[6 * _DISCS :].reshape(side, side, 1) - 128) * 10 // 128
         images.append(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
     return images
+
+
+def use_precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    """Return a context that autocasts to `dtype`. With float32 it turns off any autocast that the caller has on."""
+    lower = dtype != torch.float32
+    return torch.autocast(device.type, dtype if lower else None, enabled=lower)
+
+
+def relative_error(found: Tensor, expected: Tensor) -> float:
+    """Return ‖found − expected‖ / ‖expected‖, which is infinite where the shapes differ or a value is NaN."""
+    if found.shape != expected.shape:
+        return float("inf")
+    return float(((found - expected).norm() / expected.norm().clamp_min(1e-12)).nan_to_num(float("inf")))

@@ -1,0 +1,85 @@
+"""Detectors together with their open models, and the one plan by which images are read for them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from whyood.ensemble.class_space import read_head_names
+from whyood.ensemble.detector_set import (
+    Detectors,
+    DetectorSet,
+    list_taps,
+    needs_backbone,
+    needs_finder,
+    parse_detectors,
+    resolve_detectors,
+)
+from whyood.extraction.extractor import Extractor
+from whyood.extraction.image_set import ImageSet
+from whyood.extraction.inputs import Change
+from whyood.extraction.plan import LEAST_DECODE_SIDE, ExtractionPlan
+from whyood.extraction.record import Batch
+from whyood.images import Images, Source, open_source
+from whyood.models.opening import Models, open_models
+from whyood.models.options import ModelOptions
+from whyood.signals.signals import Need
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """`plan` computes all that fitting and explaining read. Scoring uses the same plan with fewer outputs."""
+
+    models: Models
+    detectors: DetectorSet
+    plan: ExtractionPlan
+
+    @classmethod
+    def of(cls, models: Models, detectors: DetectorSet, decode_side: int) -> "Pipeline":
+        """Plan the extraction for detectors that suit the models."""
+        members, network = detectors.members.values(), models.network
+        needs = Need.NOTHING
+        for detector in members:
+            needs |= detector.needs | detector.wants
+        if network and network.layers.map is None:
+            needs &= ~Need.MAPS
+        return cls(models, detectors, ExtractionPlan(network, models.finder, decode_side, needs, list_taps(members)))
+
+    def extract_for_scoring(self, source: Source, change: Change | None = None) -> Iterator[Batch]:
+        """Yield batches of what the scoring detectors read."""
+        scoring, needs = self.detectors.scoring.values(), Need.NOTHING
+        for detector in scoring:
+            needs |= detector.scoring_needs
+            needs |= detector.wants & ~Need.PIXELS  # pixels that are only wanted are for explanations
+        plan = replace(self.plan.limit_to(needs, list_taps(scoring)), change=change)
+        return Extractor(plan, self.models).run(source)
+
+    def read_for_scoring(self, images: Images, change: Change | None = None) -> ImageSet:
+        """Read and keep what the scoring detectors read of a whole set."""
+        source = open_source(images)
+        return ImageSet.collect(source, self.extract_for_scoring(source, change))
+
+    def read_for_fitting(self, images: Images, *, thumbnails: bool = False) -> ImageSet:
+        """Read and keep all that any detector reads of a whole set."""
+        source = open_source(images)
+        return ImageSet.collect(source, Extractor(replace(self.plan, thumbnails=thumbnails), self.models).run(source))
+
+
+def open_pipeline(detectors: DetectorSet | Detectors | None = None, options: ModelOptions | None = None) -> Pipeline:
+    """Open the models that the detectors need, keep the detectors that suit them, and plan the extraction."""
+    options = options or ModelOptions()
+    chosen = detectors if isinstance(detectors, DetectorSet) else parse_detectors(detectors, None, options)
+    members = chosen.members.values()
+    models = open_models(options, with_backbone=needs_backbone(members), with_finder=needs_finder(members))
+    if models.backbone:
+        read_head_names(models.backbone, options)  # a bad list fails now, and not after the images are read
+    chosen = resolve_detectors(chosen, models)
+    return Pipeline.of(models, chosen, _choose_decode_side(models, chosen))
+
+
+def _choose_decode_side(models: Models, detectors: DetectorSet) -> int:
+    """Follow the first model that scores. The digests decide the split, so a model for context must have no say."""
+    side = 0
+    if models.network and needs_backbone(detectors.scoring.values()):
+        side = models.network.preprocess.side
+    elif models.finder and needs_finder(detectors.scoring.values()):
+        side = models.finder.side
+    return max(side, LEAST_DECODE_SIDE)

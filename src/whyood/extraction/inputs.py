@@ -1,0 +1,51 @@
+"""The one place where a decoded image becomes a model's input."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from PIL import Image
+from torch import Tensor
+
+from whyood.errors import ImageError
+from whyood.images import Picture
+from whyood.images.sample import Preprocessed
+from whyood.models.objects.finder import ObjectFinder
+from whyood.models.preprocess import Preprocess, to_image, to_pixels
+
+
+@dataclass(frozen=True)
+class Change:
+    """A perturbation of every input. Each function also gets the image's digest, to seed any randomness."""
+
+    of_image: Callable[[Image.Image, int], Image.Image] | None = None
+    """Changes an image once it is resized, before any crop."""
+    of_pixels: Callable[[Tensor, int], Tensor] | None = None
+    """Changes the final uint8 pixels (channels, height, width) into float32 ones, with 1 as white."""
+
+
+def make_pixels(picture: Picture, preprocess: Preprocess, change: Change | None, digest: int) -> Tensor:
+    """Make the backbone's input (channels, height, width), before normalisation. Sizes may differ by image."""
+    image = preprocess.resize_image(picture.image)
+    if change and change.of_image:
+        image = change.of_image(image, digest)
+    pixels = preprocess.crop_image(image)
+    return change.of_pixels(pixels, digest) if change and change.of_pixels else pixels
+
+
+def make_finder_input(picture: Picture, path: str, finder: ObjectFinder, change: Change | None, digest: int) -> Any:
+    """Make the object finder's input."""
+    image = picture.image
+    if change and change.of_image:
+        image = change.of_image(image, digest)
+    if change and change.of_pixels:
+        image = to_image(change.of_pixels(to_pixels(image), digest))
+    return finder.prepare(image, picture.size, path)
+
+
+def recover_pixels(given: Preprocessed, preprocess: Preprocess) -> Tensor:
+    """Undo the normalisation of an input that the caller has made."""
+    shape = (preprocess.channels, *preprocess.size)
+    if given.tensor.shape != shape:
+        raise ImageError(f"a preprocessed tensor must have the shape {shape}, not {tuple(given.tensor.shape)}")
+    return preprocess.denormalise(given.tensor)

@@ -1,0 +1,84 @@
+"""Opening the models that a run needs: from a user's options, or from a saved monitor."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from whyood.cluster import join_cluster
+from whyood.models.backbone import Backbone, load_backbone, restore_backbone
+from whyood.models.network import Network
+from whyood.models.objects import open_finder, restore_finder
+from whyood.models.objects.finder import ObjectFinder
+from whyood.models.options import ModelOptions
+from whyood.workers import Workers
+
+
+@dataclass(frozen=True)
+class Models:
+    """The open models of a run, the options that they were opened with, and the cluster to run them on."""
+
+    options: ModelOptions
+    backbone: Backbone | None = None
+    finder: ObjectFinder | None = None
+    workers: Workers | None = None
+
+    @property
+    def network(self) -> Network | None:
+        """The backbone's network."""
+        return self.backbone.network if self.backbone else None
+
+    def state(self) -> dict[str, Any]:
+        """Return what `SavedModels` needs to open the same models again."""
+        return {"backbone": self.backbone and self.backbone.state(), "finder": self.finder and self.finder.state()}
+
+
+def open_models(options: ModelOptions, *, with_backbone: bool, with_finder: bool) -> Models:
+    """Open the image model, the object finder, or both, downloading what isn't cached."""
+    workers = _join_workers(options)
+    backbone = load_backbone(options) if with_backbone else None
+    finder = None
+    if with_finder:
+        finder = open_finder(
+            options.object_model,
+            options.vocabulary,
+            options.detections,
+            device=options.device,
+            precision=options.precision,
+        )
+    return Models(options, backbone, finder, workers)
+
+
+class SavedModels:
+    """The models that a saved monitor describes. Each is opened once, when `open` first asks for it.
+
+    A guard scores features without its model, and a finder that only gives context is needed only for alarms.
+    """
+
+    def __init__(self, state: dict[str, Any], options: ModelOptions) -> None:
+        self._state, self._options = state, options
+        self._opened: Models | None = None
+
+    @property
+    def lacks_user_code(self) -> bool:
+        """Whether the backbone is the user's own code, and they have not given it again."""
+        backbone = self._state["backbone"]
+        return bool(backbone) and backbone["origin"]["kind"] == "code" and self._options.model is None
+
+    def state(self) -> dict[str, Any]:
+        """Return the state that the models were saved with."""
+        return self._state
+
+    def open(self, *, with_finder: bool) -> Models:
+        """Open the backbone and, if asked, the finder, checking each against its saved outputs."""
+        options, backbone, finder = self._options, self._state["backbone"], self._state["finder"]
+        if self._opened is None:
+            workers = _join_workers(options)
+            self._opened = Models(options, backbone and restore_backbone(backbone, options), None, workers)
+        if with_finder and finder and self._opened.finder is None:
+            precision = None if options.precision == "auto" else options.precision
+            restored = restore_finder(finder, detections=options.detections, device=options.device, precision=precision)
+            self._opened = replace(self._opened, finder=restored)
+        return self._opened
+
+
+def _join_workers(options: ModelOptions) -> Workers | None:
+    return join_cluster(options.ray, options.device) if options.ray else None

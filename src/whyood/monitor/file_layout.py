@@ -1,0 +1,165 @@
+"""Checking the tree in a monitor's file, so that a wrong value is named when it is loaded.
+
+This is the only place that calls a file with a right checksum damaged. An error that comes later is passed on as it
+is, since it may well come from a user's model or detector. What each detector has learned is not looked into.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whyood.errors import WhyoodError
+from whyood.io.atomic import StrPath
+from whyood.models.runtime.devices import PRECISIONS
+
+
+@dataclass(frozen=True)
+class _Each:
+    """A list, tuple or dict, as `container` says, whose values all follow `rule`."""
+
+    container: type | tuple[type, ...]
+    rule: Any
+
+
+@dataclass(frozen=True)
+class _NoneOr:
+    """None, or a value that follows `rule`."""
+
+    rule: Any
+
+
+def _is_array(kind: type, axes: int, *, floats: bool = True) -> Callable[[Any], bool]:
+    """Make a rule for an array of finite floats, or else of whole numbers."""
+
+    def check(value: Any) -> bool:
+        if not (isinstance(value, kind) and value.ndim == axes):  # type: ignore[attr-defined]
+            return False
+        values = torch.as_tensor(value)
+        return values.is_floating_point() and bool(values.isfinite().all()) if floats else values.dtype == torch.int64
+
+    return check
+
+
+def _is_ascending(*, floats: bool) -> Callable[[Any], bool]:
+    is_array = _is_array(np.ndarray, 1, floats=floats)
+    return lambda value: is_array(value) and len(value) > 0 and bool((value[:-1] <= value[1:]).all())
+
+
+def _is_one_of(*choices: str) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, str) and value in choices
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, int) or (isinstance(value, tuple) and [type(side) for side in value] == [int, int])
+
+
+# A rule is a type, a function that tells whether a value is right, a dict of rules, an `_Each` or a `_NoneOr`.
+_NAMES = _Each((list, tuple), str)
+_HEAD = _NoneOr({"weight": _is_array(Tensor, 2), "bias": _is_array(Tensor, 1)})
+_NUMBERS = _Each(tuple, float)
+_BACKBONE = {
+    "origin": {
+        "kind": _is_one_of("hub", "folder", "architecture", "code"),
+        "name": str,
+        "revision": _NoneOr(str),
+        "files": _NoneOr(_Each(dict, bytes)),
+        "weights": _NoneOr(_Each(dict, Tensor)),
+    },
+    "digest": str,
+    "preprocess": {
+        "size": _is_size,
+        "resize": _NoneOr(_is_size),
+        "interpolation": str,
+        "mean": _NUMBERS,
+        "std": _NUMBERS,
+        "channels": int,
+    },
+    "head_layer": _NoneOr(str),
+    "map_layer": _NoneOr(str),
+    "fingerprint": Tensor,
+    "precision": _is_one_of(*PRECISIONS),
+}
+_DETECTOR = {
+    "name": str,
+    "class": str,
+    "builtin": bool,
+    "settings": dict,
+    "widths": _Each(dict, int),
+    "head": _HEAD,
+    "context": {"classes": _NAMES, "vocabulary": _NAMES, "seed": int, "keep_images": bool},
+    "learned": dict,
+}
+_MONITOR = {
+    "false_alarm": lambda value: isinstance(value, float) and 0 < value < 1,
+    "facts": _Each(dict, str),
+    "judge": {
+        "panel": {
+            "models": {"backbone": _NoneOr(_BACKBONE), "finder": _NoneOr({"kind": _is_one_of("model", "file")})},
+            "detectors": _Each(dict, _DETECTOR),
+            "context": _Each(dict, _DETECTOR),
+            "left_out": _Each(dict, str),
+            "classes": _NAMES,
+            "head": _HEAD,
+            "own_head": bool,
+            "seed": int,
+            "keep_images": bool,
+        },
+        "fusion": _NoneOr({"centre": _is_array(np.ndarray, 1), "spread": _is_array(np.ndarray, 1)}),
+        "calibration": _is_ascending(floats=True),
+        "gallery": {
+            "paths": _NAMES,
+            "labels": _Each(list, _NoneOr(str)),
+            "thumbnails": _NoneOr(_Each(list, bytes)),
+            "features": _NoneOr(_is_array(Tensor, 2)),
+            "groups": _is_array(Tensor, 1, floats=False),
+        },
+        "fitted": _is_ascending(floats=False),
+        "held_out": _is_ascending(floats=False),
+    },
+}
+
+
+def check_layout(tree: Any, path: StrPath) -> None:
+    """Raise WhyoodError, naming the key, if the tree lacks one or has a value that can't be right."""
+    wrong = next(_find_wrong_keys(tree, _MONITOR, "tree"), None) or next(_find_wrong_sizes(tree["judge"]), None)
+    if wrong:
+        raise WhyoodError(f"{path} is damaged: its {wrong.removeprefix('tree.')} is missing or wrong")
+
+
+def _find_wrong_keys(value: Any, rule: Any, key: str) -> Iterator[str]:
+    if isinstance(rule, _NoneOr):
+        if value is not None:
+            yield from _find_wrong_keys(value, rule.rule, key)
+    elif isinstance(rule, _Each) and isinstance(value, rule.container):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):  # type: ignore[arg-type]
+            yield from _find_wrong_keys(item, rule.rule, f"{key}.{name}")
+    elif isinstance(rule, dict) and isinstance(value, dict):
+        for name, inner in rule.items():
+            yield from _find_wrong_keys(value[name], inner, f"{key}.{name}") if name in value else [f"{key}.{name}"]
+    elif isinstance(rule, _Each | dict) or not (isinstance(value, rule) if isinstance(rule, type) else rule(value)):
+        yield key
+
+
+def _find_wrong_sizes(judge: dict[str, Any]) -> Iterator[str]:
+    """Yield the keys of the arrays that don't fit the others, in a tree whose keys are all right."""
+    panel, gallery, fusion = judge["panel"], judge["gallery"], judge["fusion"]
+    detectors, backbone = len(panel["detectors"]), panel["models"]["backbone"]
+    if not detectors or [len(part) for part in (fusion or {}).values()] != [detectors] * (2 if detectors > 1 else 0):
+        yield "judge.fusion"
+    if any(column is not None and len(column) != len(gallery["paths"]) for column in gallery.values()):
+        yield "judge.gallery"
+    widths = {
+        rows.shape[-1:] for rows in (gallery["features"], backbone and backbone["fingerprint"]) if rows is not None
+    }
+    if len(widths) > 1 or (gallery["features"] is None) != (backbone is None):
+        yield "judge.gallery.features"
+    heads = [state["head"] for state in (panel, *panel["detectors"].values())]
+    if any(heads) and not all(heads):
+        yield "judge.panel.head"
+    for head in filter(None, heads):
+        if {len(head["weight"]), len(head["bias"])} != {len(panel["classes"])} or {head["weight"].shape[1:]} != widths:
+            yield "judge.panel.head"
