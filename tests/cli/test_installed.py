@@ -6,7 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.download
 def test_the_demo_runs_from_a_wheel(tmp_path):
     def run(*command, **how):
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True, **how).stdout

@@ -26,6 +26,8 @@ from whyood.images import open_source
 from whyood.models.options import ModelOptions
 from whyood.signals.signals import Tap
 
+pytestmark = pytest.mark.ray
+
 MODEL = ["--model", "tests.toys:classifier", "--preprocess", toys.PREPROCESS, "--no-cache"]
 
 

@@ -13,6 +13,7 @@ from whyood.detectors.settings import format_value
 PAGE = (Path(__file__).parents[2] / "docs" / "detectors.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.download
 def test_examples_run(own_module, monkeypatch):
     monkeypatch.chdir(own_module.parent)
     monkeypatch.syspath_prepend(own_module.parent)

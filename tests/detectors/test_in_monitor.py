@@ -39,6 +39,7 @@ def columns(monitor, images):
     return monitor.score(images).to_pandas().filter(like="score")
 
 
+@pytest.mark.download
 def test_every_baseline_from_one_pass_and_after_loading(digits, tmp_path, monkeypatch):
     train, labels, new = digits
     seen, run = [], Network.run
@@ -59,6 +60,7 @@ def test_every_baseline_from_one_pass_and_after_loading(digits, tmp_path, monkey
     assert columns(Monitor.load(tmp_path / "all.whyood", cache=False), new).equals(scores)
 
 
+@pytest.mark.download
 def test_a_users_own_class(digits, own_module, tmp_path, monkeypatch):
     train, _, new = digits
     monkeypatch.syspath_prepend(own_module.parent)
@@ -85,6 +87,7 @@ def test_a_transformer_suits_all_but_those_that_need_unsigned_features(digits):
     assert np.isfinite(ensemble.score_columns(pipeline.read_for_scoring(new).store)).all()
 
 
+@pytest.mark.download
 def test_mahalanobis_with_far_fewer_images_than_features(data_root):
     """50 images against ResNet-50's 2,048 features."""
     pipeline = open_pipeline("mds", ModelOptions("timm/resnet50.a1_in1k"))

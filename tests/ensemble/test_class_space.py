@@ -72,6 +72,7 @@ def test_a_single_sigmoid_logit_becomes_two_classes():
         assert results.scores == pytest.approx(-logits.abs().sigmoid()[:, 0].numpy(), abs=1e-4)
 
 
+@pytest.mark.download
 def test_a_published_head_is_used_only_where_the_labels_cover_most_of_it():
     models = open_pipeline("energy", ModelOptions("timm/resnet18.a1_in1k")).models
     wnids = [names[-1] for names in models.backbone.names]

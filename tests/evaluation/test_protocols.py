@@ -142,6 +142,7 @@ def test_scene_pairs_name_what_is_missing(lsun, folders):
         scene_pairs(lsun[0], test=Source.of("test", bridge), pairs="bridge:kitchen", detections=lsun[1])
 
 
+@pytest.mark.download
 def test_vocabularies_share_one_pass_of_owl_vit(data_root, monkeypatch):
     photos = Source.of(
         "photos", [s for s, _ in zip(open_source(data_root / "data/coco256/test.parquet"), "abc", strict=False)]

@@ -7,6 +7,8 @@ import pytest
 from tests import toys
 from tests.images.files import encoded, write
 
+pytestmark = pytest.mark.browser
+
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 

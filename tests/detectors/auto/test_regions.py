@@ -108,6 +108,7 @@ def test_the_view_colours_the_peak_within_a_centre_crop():
     assert "at the top right" in section.text and not draw(region, None)[0].rows
 
 
+@pytest.mark.download
 def test_a_smear_on_a_real_tile(data_root):
     tiles = [decode(sample.data).image for sample in data.images("magnetic_tile/train.parquet", most=101)]
     smeared, mask = with_defect(tiles.pop(), "smear", np.random.default_rng(0))

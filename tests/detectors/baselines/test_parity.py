@@ -8,6 +8,8 @@ from torch import nn
 from tests.support.peer_detectors import Rows, fit_peer, fit_peer_gram
 from whyood.detectors import ODIN, Context, Gram, Store, create_detector
 
+pytestmark = pytest.mark.download
+
 peer = pytest.importorskip("pytorch_ood.detector")
 
 

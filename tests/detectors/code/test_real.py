@@ -12,6 +12,8 @@ from whyood.ensemble.pipeline import open_pipeline
 from whyood.evaluation.metrics import auroc
 from whyood.models.options import ModelOptions
 
+pytestmark = pytest.mark.download
+
 CLASSES = ["church", "tench"]
 
 

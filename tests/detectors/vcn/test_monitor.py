@@ -4,6 +4,7 @@ import json
 import random
 
 import pandas as pd
+import pytest
 from PIL import Image
 
 from tests.detectors.vcn.rooms import WORDS, rooms
@@ -13,6 +14,7 @@ from whyood import Monitor
 OWN_WORDS = "steeple, church, sky, tree, cross, stone wall, chair, dining table, chandelier, rug"
 
 
+@pytest.mark.download
 def test_ten_words_of_ones_own_give_verdicts_in_those_words(data_root, tmp_path):
     churches, dining = (
         data.images("scenes/train.parquet", [name], most=n) for name, n in (("church_outdoor", 20), ("dining_room", 2))

@@ -44,6 +44,7 @@ def test_copies_of_one_picture_decode_alike(awkward, reference, others, error):
     assert max(np.abs(np.asarray(decode(path).image) - expected).mean() for path in awkward.glob(others)) <= error
 
 
+@pytest.mark.download
 def test_copies_of_one_picture_score_alike(awkward):
     monitor = Monitor(precision="float32", false_alarm=0.1).fit(
         data.images("scenes/train.parquet", ["kitchen"], most=24)

@@ -27,6 +27,7 @@ def photo():
     return Image.fromarray(load_sample_image("china.jpg"))
 
 
+@pytest.mark.download
 def test_timm_classifier(photo):
     backbone = open_backbone("timm/resnet18.a1_in1k", precision="float32")
     model = timm.create_model(f"local-dir:{fetch_model('timm/resnet18.a1_in1k')[0]}", pretrained=True).eval()
@@ -39,6 +40,7 @@ def test_timm_classifier(photo):
     assert backbone.names[0] == ("tench", "Tinca tinca", "n01440764")
 
 
+@pytest.mark.download
 def test_the_default_model_sees_the_whole_frame(photo):
     network = open_backbone(precision="float32").network
     pixels = network.preprocess(photo)[None]

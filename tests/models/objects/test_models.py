@@ -16,6 +16,8 @@ from whyood.models.objects import DEFAULT_MODEL, open_finder, restore_finder
 from whyood.models.objects.selection import suppress_overlaps
 from whyood.models.runtime.devices import make_synthetic_images
 
+pytestmark = pytest.mark.download
+
 DETR = "facebook/detr-resnet-50"
 WORDS = ["cat", "traffic light", "a very long name for one thing"]
 WIDE = make_synthetic_images()[0].resize((320, 180))

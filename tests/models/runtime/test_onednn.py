@@ -70,6 +70,7 @@ def test_other_families_run_from_a_trace(name):
     assert all(traces(network).values())
 
 
+@pytest.mark.download
 def test_our_dinov2_is_that_of_transformers():
     import transformers
 

@@ -59,6 +59,7 @@ def test_a_float32_monitor_stays_in_float32(toy_monitor, tmp_path):
     )
 
 
+@pytest.mark.download
 def test_rounding_in_float32_kernels_reproduces_a_real_models_bfloat16(data_root, monkeypatch):
     backbone = open_backbone("timm/resnet18.a1_in1k", precision="bfloat16", device="cpu")
     images = data.images("imagenette/test.parquet", most=4)
