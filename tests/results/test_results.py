@@ -52,7 +52,10 @@ def test_a_table_that_a_spreadsheet_saved_again_comes_back(results, tmp_path):
     (tmp_path / "scores.csv").write_text("Monday's scores\n\n" + text + ";;;\n", encoding="utf-8-sig")
     loaded = Results.load(tmp_path / "scores.csv")
     assert loaded.flagged == results.flagged
-    np.testing.assert_array_equal(loaded.scores, results.scores)
+    assert list(loaded) == list(results)
+    (tmp_path / "scores.csv").write_text(text + "Total;12,5\n")
+    with pytest.raises(WhyoodError, match="line 43: a row needs is_ood or an error"):
+        Results.load(tmp_path / "scores.csv")
 
 
 def test_other_files_are_refused(saved, tmp_path):

@@ -93,10 +93,15 @@ def _read_csv(path: StrPath) -> pa.Table:
     present = set(map(normalise_heading, header))
     _require_columns(path, [name for name in COLUMNS if normalise_heading(name) in present])
     prefix = len(_SCORE_PREFIX)
+    if "path" not in header:  # the headings' case was changed
+        header = [cell.lower() for cell in header]
     schema = make_schema(
         cell[prefix:] for cell in header if normalise_heading(cell[:prefix]) == "score" and cell[prefix:]
     )
     records = read_records(rows, COLUMNS, path) or []
+    for line, record in records:
+        if not (record[normalise_heading("is_ood")] or record["error"]):
+            raise WhyoodError(f"{path}, line {line}: a row needs is_ood or an error, and this one has neither")
     columns = {}
     for column in schema:
         heading = normalise_heading(column.name)
