@@ -1,7 +1,8 @@
 """Fitting a linear head to the user's classes."""
 
-import warnings
-
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from whyood.signals.head import Head
@@ -28,13 +29,28 @@ def fit_probe(data: Store, classes: int, seed: int = 0) -> Head:
 
 
 def _regress(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """Return the weight (classes, features) and the bias."""
-    from sklearn.exceptions import ConvergenceWarning  # slow to import, and only a fit with labels needs it
-    from sklearn.linear_model import LogisticRegression
+    """Return the weight (classes, features) and the bias, by L-BFGS.
 
-    # With two classes scikit-learn fits one logit, the difference of two, which has twice their penalty.
-    strength = (2 if classes == 2 else 1) / _PENALTY
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model = LogisticRegression(C=strength, tol=1e-6, max_iter=100).fit(features.numpy(), labels.numpy())
-    head = Head.of((model.coef_, model.intercept_)).expand_single_logit()
-    return head.weight, head.bias
+    scikit-learn's `LogisticRegression` gives the same, but takes several times as long, and is slow to import.
+    """
+    from scipy.optimize import minimize
+
+    rows = torch.arange(len(labels))
+
+    def unpack(values: np.ndarray) -> tuple[Tensor, Tensor]:
+        bias, weight = torch.from_numpy(values).float().tensor_split([classes])
+        return weight.view(classes, -1), bias
+
+    def compute_loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        weight, bias = unpack(values)
+        log_probabilities = torch.addmm(bias, features, weight.T).log_softmax(1)
+        errors = log_probabilities.exp()
+        errors[rows, labels] -= 1
+        gradient = torch.cat([errors.sum(0), (errors.T @ features + _PENALTY * weight).flatten()])
+        loss = _PENALTY / 2 * weight.square().sum() - log_probabilities[rows, labels].double().sum()
+        return float(loss) / len(rows), gradient.double().numpy() / len(rows)
+
+    start, options = np.zeros(classes * (features.shape[1] + 1)), {"maxiter": 100, "gtol": 1e-6}
+    # SciPy's threads and torch's would compete for the cores at every step.
+    with threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1}):
+        return unpack(minimize(compute_loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x)
