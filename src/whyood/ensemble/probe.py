@@ -31,7 +31,7 @@ def fit_probe(data: Store, classes: int, seed: int = 0) -> Head:
 def _regress(features: Tensor, labels: Tensor, classes: int) -> tuple[Tensor, Tensor]:
     """Return the weight (classes, features) and the bias, by L-BFGS.
 
-    scikit-learn's `LogisticRegression` gives the same, but takes several times as long, and is slow to import.
+    scikit-learn's `LogisticRegression` gives the same, but more slowly: it would add a second to a small fit.
     """
     from scipy.optimize import minimize
 

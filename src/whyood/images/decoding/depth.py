@@ -13,7 +13,7 @@ _SAMPLE = 250_000
 
 
 def to_8_bits(values: np.ndarray) -> np.ndarray:
-    """Scale grey or colour values to 8 bits, alike in all channels. docs/images.md states the rule."""
+    """Scale grey or colour values to 8 bits, alike in all channels. docs/decoding.md states the rule."""
     if values.dtype == np.uint8:
         return values
     if values.dtype == bool:
