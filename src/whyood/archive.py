@@ -6,7 +6,6 @@ arrays. Reading one runs no code and builds no other type. docs/format.md descri
 
 import hashlib
 import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ import torch
 from torch import Tensor
 
 from whyood.errors import WhyoodError, first_line
-from whyood.io.atomic import StrPath, atomic_write
+from whyood.io.atomic import StrPath, atomic_write, expand_home
 
 VERSION = 1
 MAX_BYTES = 16_000_000_000
@@ -49,10 +48,11 @@ def read_archive(path: StrPath, kind: str) -> Any:
     Raises:
         WhyoodError: The file is missing, damaged, past the limits, or of another kind or format version.
     """
-    if not Path(path).is_file():
+    path = expand_home(path)
+    if not path.is_file():
         raise WhyoodError(f"there is no {kind} file at {path}")
     try:
-        size = Path(path).stat().st_size
+        size = path.stat().st_size
         _check_limits(path, size)
         with safetensors.safe_open(path, "pt") as stored:
             _check_header(stored.metadata() or {}, path, kind)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from whyood.errors import UsageError, WhyoodError, first_line
+from whyood.io.atomic import expand_home
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -61,6 +62,8 @@ def import_user_code(module: str, name: str) -> Iterator[Any]:
     The module's neighbours can be imported until the block ends. Only what a user typed may be passed here, and
     never a name from a saved file.
     """
+    if module.endswith(".py"):
+        module = str(expand_home(module))
     folder = str(Path(module).resolve().parent if module.endswith(".py") else Path.cwd())
     added = folder not in sys.path
     if added:

@@ -138,7 +138,10 @@ def test_a_failure_is_one_line_and_harms_no_file(whyood, command, status, messag
     places["empty"].mkdir()
     toys.write_folder(places["few"], 6)
     places["damaged"].write_bytes(saved.read_bytes()[:-100])
-    places["out"].write_text("earlier")
+    is_table = command.startswith(("check", "score"))
+    places["out"].write_bytes(
+        b"path,score,p_value,is_ood,predicted_class,reason,error\n" if is_table else saved.read_bytes()
+    )
     before = {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
     ran = whyood(*(word.format(normal=normal_folder, saved=saved, **places) for word in command.split()))
     assert (ran.status, ran.out, ran.err.count("\n")) == (status, "", 1)

@@ -87,7 +87,7 @@ def test_check_takes_urls_and_manifests(whyood, normal_folder, four, tmp_path):
     [
         ("list.csv -o list.csv", 2, "already an input"),
         ("list.csv -o link.csv", 2, "already an input"),
-        ("shards -o shards/a.parquet", 2, "holds images"),
+        ("shards -o shards/a.parquet", 2, "not a table of scores"),
         ("--report set/a/1.png set/a/2.png", 2, "end its name in .html"),
         ("set --copy-flagged set/review", 2, "within an input"),
         ("set --copy-flagged list.csv", 1, "not a folder"),

@@ -9,6 +9,7 @@ import sys
 import time
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 
 import pandas as pd
 import pytest
@@ -186,3 +187,17 @@ def test_a_closed_port_and_a_missing_extra_are_named(cluster, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(WhyoodError, match=r"whyood\[ray\]"):
         join_cluster("auto")
+
+
+def test_a_package_that_pip_put_on_the_path_is_not_sent_by_value(tmp_path, monkeypatch):
+    from whyood.cluster import shipping
+
+    for folder, name in (("installed", "their_package"), ("project", "my_code")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / f"{name}.py").write_text("def answer(): return 'the body'")
+        monkeypatch.syspath_prepend(tmp_path / folder)
+    (tmp_path / "installed/their_package-1.dist-info").mkdir()
+    (tmp_path / "installed/their_package-1.dist-info/RECORD").write_text("their_package.py,,")
+    shipping._list_install_folders.cache_clear()
+    packed = [shipping.pack_work(import_module(name).answer) for name in ("their_package", "my_code")]
+    assert [b"the body" in part for part in packed] == [False, True]

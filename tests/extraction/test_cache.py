@@ -216,3 +216,26 @@ def test_bytes_and_detections_come_back_too():
     assert codec.decode(codec.encode(b"two\nlines")) == b"two\nlines"
     sent = Detections(np.array([[1, 2, 3, 4]], np.float32), np.array([7]), np.array([0.5], np.float32), (20, 10), 0.1)
     np.testing.assert_equal(vars(codec.decode(codec.encode(sent))), vars(sent))
+
+
+@pytest.mark.parametrize("damage", ["zeroblob(length(value))", "substr(value, 1, 60)", "NULL", "'text'", "other"])
+def test_a_damaged_value_is_never_believed_and_is_replaced(new_folder, ran, damage):
+    expected = read(new_folder).features
+    other = "(SELECT value FROM entries AS e WHERE e.rowid = entries.rowid + 4)"  # that of the next image
+    with closing(sqlite3.connect(get_cache_path())) as database, database:
+        database.execute(f"UPDATE entries SET value = {other if damage == 'other' else damage} WHERE rowid <= 8")
+    ran()
+    for computed in (2, 0):
+        torch.testing.assert_close(read(new_folder).features, expected)
+        assert ran() == computed
+
+
+def test_a_damaged_file_is_closed_before_it_is_deleted(monkeypatch):
+    get_cache_path().parent.mkdir()
+    get_cache_path().write_bytes(b"not a database" * 100)
+    opened, connect = [], sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", lambda *a, **k: opened.append(connect(*a, **k)) or opened[-1])
+    cache.clear_cache()
+    assert not get_cache_path().exists()
+    with pytest.raises(sqlite3.ProgrammingError, match="closed"):
+        opened[0].execute("SELECT 1")

@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import os
 import re
@@ -12,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from fastapi import HTTPException, Request
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -22,6 +24,7 @@ from whyood.extraction.cache import count_entries
 from whyood.results.table import COLUMNS
 from whyood.serve import Limits, create_app
 from whyood.serve.app import Verdict
+from whyood.serve.uploads import read_uploads
 
 IMAGES = [encoded(image) for image in toys.pictures(12, 300, (*toys.CLASSES, "odd"))[0]]
 ODD = IMAGES[3]
@@ -259,3 +262,32 @@ def test_the_command_serves_until_it_is_told_to_stop(saved, tmp_path):
 
 def test_a_verdict_has_the_columns_of_the_table():
     assert list(Verdict.model_fields) == [*COLUMNS, "scores"]
+
+
+def test_every_image_of_a_form_gets_an_answer_with_or_without_a_name(client):
+    headers = [
+        b"name=\"a\"; filename*=utf-8''%C3%A9.png",
+        b'name="b"',
+        b'name="c"\r\nContent-Type: image/png',
+        b'name="d"',
+    ]
+    contents = [ODD, ODD, b"", b"a note"]
+    parts = [
+        b"--b\r\nContent-Disposition: form-data; %s\r\n\r\n%s\r\n" % pair
+        for pair in zip(headers, contents, strict=True)
+    ]
+    rows = client.post("/score", content=b"".join(parts) + b"--b--\r\n", headers=FORM).json()["results"]
+    assert [(row["path"], row["is_ood"]) for row in rows] == [("é.png", True), ("[1]", True), ("[2]", None)]
+
+
+def test_an_upload_that_a_shutdown_cuts_off_gets_503():
+    async def cut_off():
+        upload = asyncio.create_task(
+            read_uploads(Request({"type": "http", "headers": []}, asyncio.Event().wait), Limits(), max)
+        )
+        await asyncio.sleep(0)
+        upload.cancel()
+        await upload
+
+    with ThreadPoolExecutor(1) as pool, pytest.raises(HTTPException, match="503"):
+        pool.submit(asyncio.run, cut_off()).result()

@@ -3,8 +3,10 @@
 import atexit
 import gc
 import io
+import os
 import signal
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -60,6 +62,9 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that partial files are removed
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # the command was started with it closed
+            setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):  # names and formulas needn't fit the console's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -11,7 +11,9 @@ from typer import Argument, Option, Typer
 from whyood.cli.commands import add_command
 from whyood.cli.evaluate import Most, check_folder, write_outcome
 from whyood.cli.options import OBJECT_OPTIONS, RUNNING_OPTIONS, Models, Seed
+from whyood.cli.overwriting import EVALUATION_REPORT, check_outputs
 from whyood.errors import UsageError
+from whyood.io.atomic import expand_home
 
 app = Typer(
     no_args_is_help=True,
@@ -126,6 +128,7 @@ def scene_pairs(
 ) -> None:
     """Tell pairs of scenes apart, by each embedder, scorer and vocabulary of concept graphs."""
     shared = _prepare_run(output, models, without=_NOT_FOR_GRAPHS)
+    check_outputs(dict.fromkeys(expand_home(output).glob("mahalanobis-*.html"), EVALUATION_REPORT), [])
     if not all("=" in text for text in scene or ()):
         raise UsageError("write --scene as LSUN's name and yours, as in tower=skyscraper")
     from whyood.evaluation import scene_pairs

@@ -19,6 +19,7 @@ def check(
 ) -> None:
     """Fit on NORMAL and score NEW; or with one set alone, find the odd images within it."""
     from whyood.images import open_source
+    from whyood.io.write_tables import write_table
 
     output.check([normal, *(new or ()), *vars(fitting).values(), *vars(models).values()])
     if new:
@@ -30,4 +31,6 @@ def check(
     else:
         source = open_source(normal, labels=fitting.labels, groups=fitting.groups)
         results = fitting.make_monitor(models).check(source, ood=fitting.ood, explain=output.count_explained())
-        output.finish(output.write_table(results), source)
+        if output.output:
+            write_table(results.to_arrow(), output.output)
+        output.finish(results, source)

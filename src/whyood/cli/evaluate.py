@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from whyood.cli.messages import print_message
+from whyood.cli.messages import print_message, print_result
 from whyood.cli.options import Detectors, Models, Seed
-from whyood.cli.output import SOME_UNREADABLE, check_outputs
+from whyood.cli.output import SOME_UNREADABLE
+from whyood.cli.overwriting import EVALUATION_REPORT, check_outputs, match_start
 from whyood.errors import UsageError, join_first
 
 if TYPE_CHECKING:
@@ -21,7 +22,16 @@ Folder = Annotated[Path | None, Option("-o", "--output", metavar="DIR", help="Wr
 Most = Annotated[int | None, Option(min=1, metavar="N", help="Use at most N images of each test set.")]
 
 _SET = "[NAME=]SRC"
-_FILES = ("metrics.csv", "summary.csv", "scores.csv", "errors.csv", "srcc.csv", "curves.csv", "report.html")
+_HEADERS = {
+    "metrics.csv": rb"detector,(ood|split),|normal,unusual,group,|embedder,scorer,",
+    "summary.csv": rb"detector,(auroc,auroc_low|mean_signed_srcc|[A-Z]-\d+),|(group,vocabulary,)?embedder,scorer,",
+    "scores.csv": rb"set,path,score_",
+    "errors.csv": rb"path,error\n",
+    "srcc.csv": rb"detector,perturbation,srcc,",
+    "curves.csv": rb"detector,perturbation,magnitude,",
+}
+_FILES = {name: match_start("a table of an evaluation", header) for name, header in _HEADERS.items()}
+_FILES["report.html"] = EVALUATION_REPORT
 # The rest is in the files.
 _UNPRINTED = ["aupr_in", "aupr_out", "auroc_high", "f1", "balanced_accuracy", "uses_ood"]
 
@@ -86,26 +96,26 @@ def _split_name(text: str) -> tuple[str, str]:
 def check_folder(folder: Path | None, inputs: Iterable[Any]) -> None:
     """Refuse an output folder whose files can't be written, or would replace an input."""
     if folder is not None:
-        check_outputs([folder / name for name in _FILES], inputs)
+        check_outputs({folder / name: kind for name, kind in _FILES.items()}, inputs)
 
 
 def write_outcome(outcome: "Outcome", folder: Path | None) -> None:
-    """Print the main table, and write the rest."""
+    """Write the tables and the report, and print the main table."""
+    if folder is not None:
+        outcome.save(folder)
+        if hasattr(outcome, "report"):
+            outcome.report(folder / "report.html")
     table = outcome.summary.copy()
     if "auroc_low" in table:
         table["auroc_low"] = table.auroc_low.combine(table.auroc_high, "{:.3f}-{:.3f}".format)
         table = table.drop(columns=_UNPRINTED).rename(columns={"auroc_low": "interval"})
-    print(table.to_string(index=False, float_format="{:.3f}".format, na_rep="-"), flush=True)
+    print_result(table.to_string(index=False, float_format="{:.3f}".format, na_rep="-"))
     for note in outcome.notes:
         print_message(note, one_line=True)
     if outcome.failures:
         print_message(
             f"Not counted: {join_first(f'{path} ({error})' for path, error in outcome.failures)}", one_line=True
         )
-    if folder is not None:
-        outcome.save(folder)
-        if hasattr(outcome, "report"):
-            outcome.report(folder / "report.html")
     print_message("Add -o DIR for every table and a report." if folder is None else f"Saved in {folder}")
     if outcome.failures:
         raise Exit(SOME_UNREADABLE)

@@ -5,9 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from whyood.cli.messages import escape_controls, print_message
+from whyood.cli.messages import escape_controls, print_message, print_result
 from whyood.cli.options import Models, MonitorFile, OwnDetectors
-from whyood.cli.output import check_outputs
+from whyood.cli.overwriting import (
+    EXPLANATION,
+    check_outputs,
+)
 
 
 def explain(
@@ -23,9 +26,10 @@ def explain(
 
     if output:
         get_explanation_format(output)
-        check_outputs([output], [monitor, image, *vars(models).values()])
+        check_outputs({output: EXPLANATION}, [monitor, image, *vars(models).values()])
     explanation = models.load(monitor, detector).explain(image)
-    print(escape_controls(repr(explanation)))
     if output:
+        check_outputs({output: EXPLANATION}, [getattr(explanation, "path", None)])  # a folder or a list may lead there
         explanation.save(output)
+    print_result(escape_controls(repr(explanation)))
     print_message(f"Wrote {output}" if output else "To see the pictures, add -o why.html or -o why.png.")

@@ -7,8 +7,10 @@ from typer import Argument, Exit, Option
 
 from whyood.cli.messages import print_message
 from whyood.cli.options import Fitting, Groups, Models, MonitorFile, Normal, OwnDetectors
-from whyood.cli.output import SOME_UNREADABLE, check_outputs, show_facts
+from whyood.cli.output import SOME_UNREADABLE, show_facts
+from whyood.cli.overwriting import MONITOR, check_outputs
 from whyood.errors import UsageError
+from whyood.io.atomic import expand_home
 
 if TYPE_CHECKING:
     from whyood.monitor import Monitor
@@ -21,7 +23,7 @@ def fit(
     models: Models,
 ) -> None:
     """Learn what is normal, set the threshold, and save a monitor."""
-    check_outputs([output], [normal, *vars(fitting).values(), *vars(models).values()])
+    check_outputs({output: MONITOR}, [normal, *vars(fitting).values(), *vars(models).values()])
     _save(fitting.fit_monitor(models, normal), output)
 
 
@@ -38,13 +40,13 @@ def recalibrate(
     """Set a monitor's threshold again, on fresh normal images or for a new rate."""
     if images is None and false_alarm is None:
         raise UsageError("give fresh normal images, a new --false-alarm, or both")
-    check_outputs([output or monitor], [images, *vars(models).values()])
+    check_outputs({output or monitor: MONITOR}, [images, *vars(models).values()])
     _save(models.load(monitor, detector).recalibrate(images, false_alarm=false_alarm, groups=groups), output or monitor)
 
 
 def _save(monitor: "Monitor", path: Path) -> None:
     monitor.save(path)
     show_facts(monitor)
-    print_message(f"Saved {path} ({path.stat().st_size / 1e6:.1f} MB)")
+    print_message(f"Saved {path} ({expand_home(path).stat().st_size / 1e6:.1f} MB)")
     if monitor.failed_:
         raise Exit(SOME_UNREADABLE)

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Argument
 
+from whyood.cli.messages import print_result
+
 
 class Kind(StrEnum):
     """What can be listed."""
@@ -20,7 +22,7 @@ def list_methods(kind: Annotated[Kind, Argument(metavar="detectors|embedders")])
         from whyood.graphs import EMBEDDERS
 
         for name, embedder in EMBEDDERS.items():
-            print(f"{name:<15}{_get_summary(embedder)}")
+            print_result(f"{name:<15}{_get_summary(embedder)}")
         return
 
     from whyood.detectors import DETECTORS, create_detector
@@ -30,8 +32,8 @@ def list_methods(kind: Annotated[Kind, Argument(metavar="detectors|embedders")])
         detector = create_detector(name)
         needs = [str(need.name).lower() for need in detector.needs] + ["inner layers"] * bool(detector.taps)
         settings = ",".join(f"{key}={format_value(value)}" for key, value in detector.settings().items())
-        print(f"{name:<10}{_get_summary(type(detector))}")
-        print(f"{'':<10}  needs {', '.join(needs)}" + (f"; settings {settings}" if settings else ""))
+        print_result(f"{name:<10}{_get_summary(type(detector))}")
+        print_result(f"{'':<10}  needs {', '.join(needs)}" + (f"; settings {settings}" if settings else ""))
 
 
 def _get_summary(kind: type) -> str:

@@ -1,10 +1,14 @@
-"""What the commands say on standard error."""
+"""What the commands print: results on standard output, and messages on standard error."""
 
 import logging
+import os
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TextIO
+
+from whyood.errors import WhyoodError
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -15,8 +19,33 @@ def escape_controls(text: str) -> str:
 
 
 def print_message(text: str, *, one_line: bool = False) -> None:
-    """Print to standard error. With `one_line`, line breaks are spelled out too."""
-    print(escape_controls(text.replace("\n", "\\n") if one_line else text), file=sys.stderr)
+    """Print to standard error, if that is still open. With `one_line`, line breaks are spelled out too."""
+    try:
+        print(escape_controls(text.replace("\n", "\\n") if one_line else text), file=sys.stderr)
+    except OSError:
+        _discard_from_now(sys.stderr)
+
+
+def print_result(text: str) -> None:
+    """Print to standard output."""
+    with standard_output():
+        print(text, flush=True)
+
+
+@contextmanager
+def standard_output() -> Iterator[None]:
+    """Write to standard output inside the block. A reader that has had enough, as `head` does, is no error."""
+    try:
+        yield
+    except OSError as error:
+        _discard_from_now(sys.stdout)
+        if not isinstance(error, BrokenPipeError):
+            raise WhyoodError(f"can't write to standard output: {error.strerror}") from error
+
+
+def _discard_from_now(stream: TextIO) -> None:
+    """Point a stream that has failed at nothing, so that Python's last flush doesn't fail too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class _MessageHandler(logging.Handler):

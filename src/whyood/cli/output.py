@@ -1,9 +1,9 @@
 """Where a command's results go, and how it ends."""
 
 import json
-import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from whyood.cli.messages import escape_controls, print_message
+from whyood.cli.messages import escape_controls, print_message, print_result, standard_output
+from whyood.cli.overwriting import REPORT, SCORE_TABLE, check_outputs, check_writable, resolve_inputs, resolve_path
 from whyood.errors import UsageError, WhyoodError, join_first
 
 if TYPE_CHECKING:
@@ -21,49 +22,6 @@ if TYPE_CHECKING:
 
 SOME_UNREADABLE, TOO_MANY_FLAGGED = 3, 4
 OutputOption = partial(Option, rich_help_panel="Results")
-
-
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Any]) -> None:
-    """Refuse, before any work, an output that can't be written or that would replace an input."""
-    taken = _resolve_existing(inputs)
-    for output in filter(None, outputs):
-        real = Path(os.path.realpath(output))
-        if real in taken:
-            raise UsageError(f"{output} is already an input or output of this command: choose another name")
-        if os.path.isdir(output):  # noqa: PTH112 (Path's raises on a long name)
-            raise UsageError(f"{output} is a folder: name a file")
-        if _is_shard(output):
-            raise UsageError(f"{output} holds images, which would be lost: choose another name")
-        _check_writable(output, real.parent)
-        taken.add(real)
-
-
-def _resolve_existing(inputs: Iterable[Any]) -> set[Path]:
-    names = (os.path.expanduser(name) for name in inputs if isinstance(name, str | Path))  # noqa: PTH111
-    return {Path(os.path.realpath(name)) for name in names if os.path.exists(name)}  # noqa: PTH110
-
-
-def _is_shard(output: Path) -> bool:
-    """Tell whether an output is a Parquet file of images, which a pattern or a folder may read without naming it."""
-    if output.suffix.lower() != ".parquet":
-        return False
-    from whyood.images.readers.parquet import holds_images
-
-    try:
-        return output.is_file() and holds_images(output)
-    except (WhyoodError, OSError):
-        return False
-
-
-def _check_writable(output: Path, folder: Path) -> None:
-    if os.path.exists(output) and not output.is_dir():  # noqa: PTH110
-        if not os.access(output, os.W_OK):
-            raise WhyoodError(f"can't write {output}: it is read-only")
-        if not output.is_file():  # a device or a pipe
-            return
-    folder = next(filter(os.path.exists, (folder, *folder.parents)))
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise WhyoodError(f"can't write {output}: {folder} is not a folder that you may write in")
 
 
 def show_facts(monitor: "Monitor") -> None:
@@ -100,11 +58,11 @@ class Output:
         get_table_format(self.output)
         if self.report and self.report.suffix.lower() not in (".html", ".htm"):
             raise UsageError(f"the report is a web page: end its name in .html, not as {self.report}")
-        check_outputs((self.output, self.report), inputs)
+        check_outputs({self.output: SCORE_TABLE, self.report: REPORT}, inputs)
         if self.copy_flagged:
-            real = Path(os.path.realpath(self.copy_flagged))
-            _check_writable(self.copy_flagged, real)
-            if not _resolve_existing(inputs).isdisjoint((real, *real.parents)):
+            real = resolve_path(self.copy_flagged)
+            check_writable(self.copy_flagged, real)
+            if not resolve_inputs(inputs).isdisjoint((real, *real.parents)):
                 raise UsageError(f"{self.copy_flagged} is within an input, so the copies would be read next time")
         if self.fail_above is not None and not 0 <= self.fail_above < 1:
             raise UsageError("--fail-above must be a fraction from 0 to below 1, such as 0.2")
@@ -128,39 +86,56 @@ class Output:
             )
 
         if self.output is None:
-            return self.write_table(score())
+            return score()
         with open_table_writer(self.output, make_schema(monitor.columns_)) as write:
             return score(write)
 
-    def write_table(self, results: "Results") -> "Results":
-        """Write the table to its file, or else to standard output."""
+    def _print_table(self, results: "Results") -> None:
         from whyood.io.write_tables import write_table
 
         table = results.to_arrow()
-        if self.output is None and sys.stdout.isatty():
+        if sys.stdout.isatty():
             rows = [{k: escape_controls(v) if isinstance(v, str) else v for k, v in row.items()} for row in results]
             table = table.from_pylist(rows, table.schema)
-        if self.output or not self.as_json:
-            write_table(table, self.output)
-        return results
+        with standard_output():
+            write_table(table, None)
 
     def finish(self, results: "Results", source: "Source", unreadable_before: int = 0) -> None:
-        """Print the summary, write the report and the copies, and set the exit status."""
-        summary = results.summary
+        """Print the table and the summary, write the report and the copies, and set the exit status.
+
+        A step that fails stops no other: the first error is raised at the end.
+        """
+        summary, errors, copies = results.summary, [], []
+
+        @contextmanager
+        def step() -> Iterator[None]:
+            try:
+                yield
+            except WhyoodError as error:
+                errors.append(error)
+
+        with step():
+            if self.as_json:
+                print_result(json.dumps(summary.to_dict(), indent=2))
+            elif self.output is None:
+                self._print_table(results)
         print_message(str(summary))
         if summary.failed:
             print_message(
                 f"No verdict: {join_first(f'{path} ({error})' for path, error in results.failed)}", one_line=True
             )
-        if self.as_json:
-            print(json.dumps(summary.to_dict(), indent=2))
         if self.report:
-            results.report(self.report)
-            print_message(f"Report: {self.report}")
+            with step():
+                results.report(self.report)
+                print_message(f"Report: {self.report}")
         if self.copy_flagged:
-            print_message(f"Copied {len(results.copy_flagged(self.copy_flagged, source)):,} to {self.copy_flagged}")
+            with step():
+                copies = results.copy_flagged(self.copy_flagged, source)
+                print_message(f"Copied {len(copies):,} to {self.copy_flagged}")
+        if errors:
+            raise errors[0]
         if self.fail_above is not None and summary.flagged / max(1, summary.scored) > self.fail_above:
             print_message(f"More than {100 * self.fail_above:g}% of the images are flagged.")
             raise Exit(TOO_MANY_FLAGGED)
-        if summary.failed or unreadable_before:
+        if summary.failed or unreadable_before or (self.copy_flagged and len(copies) < summary.flagged):
             raise Exit(SOME_UNREADABLE)

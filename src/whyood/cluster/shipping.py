@@ -5,6 +5,7 @@ import site
 import sys
 import sysconfig
 from functools import cache
+from importlib.metadata import distributions
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -39,6 +40,17 @@ def pack_work(work: Any) -> bytes:
 @cache
 def _is_users(module: ModuleType) -> bool:
     file = Path(vars(module).get("__file__") or "")
-    installed = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    installed: list[Any] = [
+        sysconfig.get_path("stdlib"),
+        site.getusersitepackages(),
+        *site.getsitepackages(),
+        *_list_install_folders(),
+    ]
     ours = module.__name__.partition(".")[0] == "whyood"
     return file.is_absolute() and file.suffix == ".py" and not ours and not any(map(file.is_relative_to, installed))
+
+
+@cache
+def _list_install_folders() -> set[Path]:
+    """List the folders that pip has installed into, also those reached through PYTHONPATH or a .pth file."""
+    return {Path(str(package.locate_file(""))).absolute() for package in distributions() if package.read_text("RECORD")}

@@ -88,13 +88,13 @@ def parse_detectors(detectors: Detectors | None, context: Detectors | None, opti
     return replace(chosen, context=_name_columns([d for d in explaining if d.name not in chosen.scoring]))
 
 
-def resolve_detectors(detectors: DetectorSet, models: Models) -> DetectorSet:
-    """Return the detectors that suit the backbone, with the default in its form for a classifier where that applies."""
+def resolve_detectors(detectors: DetectorSet, models: Models, *, guarding: bool) -> DetectorSet:
+    """Return the detectors that suit the backbone, with the default reading no inner layer if `guarding`."""
     network = models.network
     if network is None:
         return detectors
     default = detectors.scoring.get(DEFAULT_DETECTOR)
-    is_guard = not network.stages or (detectors.is_default and network.head is not None)
+    is_guard = not network.stages or (guarding and detectors.is_default and network.head is not None)
     if default and default.spec == DEFAULT_DETECTOR and is_guard:
         detectors = replace(detectors, scoring={**detectors.scoring, DEFAULT_DETECTOR: create_detector(GUARD_DETECTOR)})
     for name, detector in detectors.members.items():

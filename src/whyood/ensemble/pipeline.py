@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from whyood.ensemble.class_space import read_head_names
+from whyood.ensemble.class_space import read_head_names, uses_model_head
 from whyood.ensemble.detector_set import (
     Detectors,
     DetectorSet,
@@ -14,11 +14,15 @@ from whyood.ensemble.detector_set import (
     resolve_detectors,
 )
 from whyood.extraction.extractor import Extractor
-from whyood.extraction.image_set import ImageSet
+from whyood.extraction.image_set import NO_LABEL, ImageSet
+from whyood.extraction.input_rules import LEAST_DECODE_SIDE, InputRules
 from whyood.extraction.inputs import Change
-from whyood.extraction.plan import LEAST_DECODE_SIDE, ExtractionPlan
+from whyood.extraction.plan import ExtractionPlan
 from whyood.extraction.record import Batch
 from whyood.images import Images, Source, open_source
+from whyood.images.decoding.survey import settle_rendering
+from whyood.images.preview import Preview
+from whyood.models.loading.class_names import match_labels
 from whyood.models.opening import Models, open_models
 from whyood.models.options import ModelOptions
 from whyood.signals.signals import Need
@@ -33,7 +37,7 @@ class Pipeline:
     plan: ExtractionPlan
 
     @classmethod
-    def of(cls, models: Models, detectors: DetectorSet, decode_side: int) -> "Pipeline":
+    def of(cls, models: Models, detectors: DetectorSet, rules: InputRules) -> "Pipeline":
         """Plan the extraction for detectors that suit the models."""
         members, network = detectors.members.values(), models.network
         needs = Need.NOTHING
@@ -41,7 +45,7 @@ class Pipeline:
             needs |= detector.needs | detector.wants
         if network and network.layers.map is None:
             needs &= ~Need.MAPS
-        return cls(models, detectors, ExtractionPlan(network, models.finder, decode_side, needs, list_taps(members)))
+        return cls(models, detectors, ExtractionPlan(network, models.finder, rules, needs, list_taps(members)))
 
     def extract_for_scoring(self, source: Source, change: Change | None = None) -> Iterator[Batch]:
         """Yield batches of what the scoring detectors read."""
@@ -63,16 +67,40 @@ class Pipeline:
         return ImageSet.collect(source, Extractor(replace(self.plan, thumbnails=thumbnails), self.models).run(source))
 
 
-def open_pipeline(detectors: DetectorSet | Detectors | None = None, options: ModelOptions | None = None) -> Pipeline:
-    """Open the models that the detectors need, keep the detectors that suit them, and plan the extraction."""
+def open_pipeline(
+    detectors: DetectorSet | Detectors | None = None, options: ModelOptions | None = None, normal: Preview | None = None
+) -> Pipeline:
+    """Open the models that the detectors need, keep the detectors that suit them, and plan the extraction.
+
+    The `normal` images settle the scale of deep pixels, and whether a published classifier guards its own classes.
+    """
     options = options or ModelOptions()
     chosen = detectors if isinstance(detectors, DetectorSet) else parse_detectors(detectors, None, options)
     members = chosen.members.values()
     models = open_models(options, with_backbone=needs_backbone(members), with_finder=needs_finder(members))
     if models.backbone:
         read_head_names(models.backbone, options)  # a bad list fails now, and not after the images are read
-    chosen = resolve_detectors(chosen, models)
-    return Pipeline.of(models, chosen, _choose_decode_side(models, chosen))
+    guarding = _is_guarding(models, chosen, normal)
+    if not guarding and options.preprocess is None:
+        models = models.without_crop()
+    chosen = resolve_detectors(chosen, models, guarding=guarding)
+    rendering = settle_rendering(normal.sample_for_windows() if normal else ())
+    return Pipeline.of(models, chosen, InputRules(_choose_decode_side(models, chosen), rendering))
+
+
+def _is_guarding(models: Models, detectors: DetectorSet, normal: Preview | None) -> bool:
+    """Tell whether the backbone is run as in production: it has the user's weights, or its own head is used."""
+    backbone = models.backbone
+    if backbone is None or backbone.origin.weights is not None:
+        return True
+    if backbone.network.head is None:
+        return False
+    found = {sample.label or NO_LABEL for sample in (normal.iterate_all() if normal else ())}
+    labels = [] if found == {NO_LABEL} else sorted(found)
+    is_stream = normal is not None and normal.source.total is None
+    if is_stream and labels and not models.options.probe and len(match_labels(labels, backbone.names)) == len(labels):
+        return True  # its first labels, which are all that is known yet, are classes of the model
+    return uses_model_head(labels, backbone, models.options, needed=detectors.needs_classes)
 
 
 def _choose_decode_side(models: Models, detectors: DetectorSet) -> int:

@@ -17,6 +17,7 @@ from whyood.evaluation.metrics import compute_all_metrics, resample_aurocs
 from whyood.evaluation.outcome import Outcome, describe_left_out
 from whyood.evaluation.resume import open_repeatable
 from whyood.images import Images, open_source
+from whyood.images.preview import Preview
 from whyood.images.sources import Column
 from whyood.io.atomic import StrPath
 from whyood.models.options import Model, ModelOptions, NameList, Preprocessing
@@ -186,7 +187,8 @@ def evaluate(
     unusual, groups = _name_sets({"": ood, "near": near, "far": far})
     sources = {name: opened(images) for name, images in {NORMAL: id, **unusual}.items()}
     normal, unusual_examples = opened(train, labels=labels), None if examples is None else opened(examples)
-    run = FittedRun(open_pipeline(chosen, options), normal, unusual_examples, seed, resume)
+    preview = Preview.of(normal)
+    run = FittedRun(open_pipeline(chosen, options, preview), preview.source, unusual_examples, seed, resume)
     sets: dict[str, ScoredSet] = {}
     notes = []
     for name, source in sources.items():

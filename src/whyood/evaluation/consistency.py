@@ -17,6 +17,7 @@ from whyood.evaluation.resume import open_repeatable
 from whyood.evaluation.subsets import select_evenly
 from whyood.extraction.inputs import Change
 from whyood.images import Images
+from whyood.images.preview import Preview
 from whyood.images.sources import Column
 from whyood.io.atomic import StrPath
 from whyood.models.options import Model, ModelOptions, NameList, Preprocessing
@@ -112,8 +113,8 @@ def perturb(
     options = ModelOptions.from_arguments(locals())
     kinds, chosen = _choose_perturbations(perturbations), parse_detectors(detectors, None, options)
     source = select_evenly(open_repeatable(id), most)
-    normal = open_repeatable(train, labels=labels)
-    run = FittedRun(open_pipeline(chosen, options), normal, None, seed, resume)
+    normal = Preview.of(open_repeatable(train, labels=labels))
+    run = FittedRun(open_pipeline(chosen, options, normal), normal.source, None, seed, resume)
     done: dict[Any, ScoredSet] = {}
     points = []
     with progress.task("Perturbing", sum(len(kind.magnitudes) for kind in kinds.values())) as advance:

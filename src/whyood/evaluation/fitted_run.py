@@ -16,7 +16,7 @@ from whyood.evaluation.resume import Checkpoints
 from whyood.extraction.image_set import ImageSet
 from whyood.extraction.inputs import Change
 from whyood.images import Source
-from whyood.io.atomic import StrPath
+from whyood.io.atomic import StrPath, expand_home
 from whyood.models.loading.class_names import match_labels
 from whyood.models.opening import Models
 from whyood.signals.signals import Need, Signals
@@ -108,7 +108,7 @@ class FittedRun:
 
     def _score(self, source: Source, change: Change | None) -> ScoredSet:
         ensemble, models = self._load_or_fit(), self._pipeline.models
-        pipeline = Pipeline.of(models, ensemble.detectors, self._pipeline.plan.decode_side)
+        pipeline = Pipeline.of(models, ensemble.detectors, self._pipeline.plan.rules)
         images = pipeline.read_for_scoring(source, change)
         scores, contents = ensemble.score(images.store), SetContents.of(images)
         for name, column in scores.items():
@@ -155,11 +155,11 @@ class FittedRun:
 def _list_dependencies(pipeline: Pipeline, seed: int) -> list[Any]:
     """List all that the scores depend on, besides the images."""
     options, backbone, finder = pipeline.models.options, pipeline.models.backbone, pipeline.models.finder
-    files = [Path(name) for name in (options.classes, options.detections) if isinstance(name, str)]
+    files = [expand_home(name) for name in (options.classes, options.detections) if isinstance(name, str)]
     models = [backbone and backbone.cache_key, finder and (finder.cache_key, finder.vocabulary)]
     scoring = pipeline.detectors.scoring
     detectors = [(name, detector.settings(), _find_user_code(detector)) for name, detector in scoring.items()]
-    return [models, files, options.classes, options.detections, options.probe, seed, detectors]
+    return [models, files, options.classes, options.detections, options.probe, seed, detectors, pipeline.plan.rules]
 
 
 def _find_user_code(detector: Detector) -> Path | None:

@@ -19,7 +19,7 @@ from whyood.archive import read_archive, write_archive
 from whyood.errors import ImageError, WhyoodError
 from whyood.images import Images, Source, open_source
 from whyood.images.decoding.decode import decode, hash_pixels
-from whyood.io.atomic import StrPath
+from whyood.io.atomic import StrPath, expand_home
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class Checkpoints:
     """
 
     def __init__(self, folder: StrPath | None, *settings: Any) -> None:
-        self.folder = None if folder is None else Path(folder)
+        self.folder = None if folder is None else expand_home(folder)
         self._key = "" if folder is None else hash_settings(version("whyood"), *settings)
 
     def extend(self, *settings: Any) -> "Checkpoints":

@@ -15,6 +15,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from whyood.errors import UsageError, WhyoodError, first_line
+from whyood.io.atomic import expand_home
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ _PENDING_BYTES, _PENDING_SECONDS = 16 << 20, 1.0
 
 def get_cache_path() -> Path:
     """Return the path of the cache's file."""
-    return Path(os.environ.get("WHYOOD_CACHE") or user_cache_path("whyood")) / "features.sqlite"
+    return expand_home(os.environ.get("WHYOOD_CACHE") or user_cache_path("whyood")) / "features.sqlite"
 
 
 def get_cache_limit() -> int:
@@ -66,6 +67,15 @@ def _connect(path: Path) -> sqlite3.Connection:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch(0o600)  # it holds thumbnails
     database = sqlite3.connect(path, timeout=30, check_same_thread=False)
+    try:
+        _set_up(database)
+    except sqlite3.Error:
+        database.close()  # Windows deletes no file that is open
+        raise
+    return database
+
+
+def _set_up(database: sqlite3.Connection) -> None:
     if not database.execute("PRAGMA page_count").fetchone()[0]:
         database.execute("PRAGMA auto_vacuum = FULL")  # so that a lower limit shrinks the file
     # No write-ahead log, which fails on network disks. New pages stay in memory, and readers are let in, until commit.
@@ -73,7 +83,6 @@ def _connect(path: Path) -> sqlite3.Connection:
         "PRAGMA synchronous = NORMAL; PRAGMA cache_spill = OFF; PRAGMA secure_delete = FAST;"
         "CREATE TABLE IF NOT EXISTS entries (key BLOB UNIQUE, value BLOB)"
     )
-    return database
 
 
 class Cache:
@@ -129,7 +138,7 @@ class Cache:
                 database.execute("BEGIN IMMEDIATE")
                 if self._evict(database, self._limit - size):
                     first = _find_last_row(database) + 1
-                    database.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?)", entries)
+                    database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?)", entries)
                     self._in_use.update(range(first // _RUN, _find_last_row(database) // _RUN + 1))
                 else:
                     self._full = True
@@ -154,6 +163,8 @@ class Cache:
             try:
                 yield
             except (sqlite3.Error, OSError) as error:
+                if self._database:
+                    self._database.close()
                 self._database = None
                 damaged = type(error) is sqlite3.DatabaseError
                 advice = "; `whyood cache --clear` makes a new one" if damaged else ""

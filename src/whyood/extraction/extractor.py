@@ -1,6 +1,7 @@
 """Carrying out a plan on a source of images: with threads, with the cache, and on a cluster if there is one."""
 
 import hashlib
+import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -20,7 +21,7 @@ from whyood.images.prefetch import prefetch
 from whyood.models.opening import Models
 
 # Raise this when decoding or a record's layout changes, so that older entries are not read.
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 _FEW = 8  # images; for fewer, a write to disk or a trip to a cluster costs too large a share
 _BATCH = 32
 _BATCH_FOR_GPUS = 256
@@ -97,7 +98,9 @@ class Extractor:
         if plan.finder and plan.finder.cache_key:
             makers[Output("objects")] = plan.finder.cache_key
         return {
-            output: repr((_CACHE_VERSION, *output, plan.get_side(output.field), makers[output])).encode()
+            output: repr(
+                (_CACHE_VERSION, *output, plan.get_side(output.field), plan.rules.rendering, makers[output])
+            ).encode()
             for output in plan.outputs
             if output in makers
         }
@@ -120,18 +123,29 @@ class _RecordCache:
         keys = self._make_keys(record)
         found = self.cache.get(list(keys.values())) if keys else {}
         for output, key in keys.items():
-            if key in found:
-                record.set(output, codec.decode(found[key]))
+            if value := _strip_checksum(key, found.get(key)):
+                record.set(output, codec.decode(value))
                 record.missing.remove(output)
 
     def save(self, records: list[Record]) -> None:
         """Keep the outputs that were missing."""
         entries = []
         for record in records:
-            entries += [(key, codec.encode(record.get(output))) for output, key in self._make_keys(record).items()]
+            for output, key in self._make_keys(record).items():
+                entries.append((key, _add_checksum(key, codec.encode(record.get(output)))))
         self.cache.put(entries)
 
     def _make_keys(self, record: Record) -> dict[Output, bytes]:
         """Make the keys of a record's missing outputs. A preprocessed tensor has no hash, and gets none."""
         cacheable = [output for output in record.missing if output in self.keys] if record.content_hash else []
         return {output: hashlib.sha256(record.content_hash + self.keys[output]).digest()[:16] for output in cacheable}
+
+
+def _add_checksum(key: bytes, value: bytes) -> bytes:
+    """Append a CRC of the key and the value, since SQLite notices no damage inside a value."""
+    return value + zlib.crc32(value, zlib.crc32(key)).to_bytes(4)
+
+
+def _strip_checksum(key: bytes, stored: object) -> bytes | None:
+    """Return the value, or None if it is missing or damaged. It is then computed and stored again."""
+    return stored[:-4] if isinstance(stored, bytes) and _add_checksum(key, stored[:-4]) == stored else None

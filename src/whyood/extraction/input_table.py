@@ -8,9 +8,16 @@ import pyarrow as pa
 from whyood.extraction.record import Record
 
 INPUTS = pa.schema(
-    {"path": pa.string(), "label": pa.string(), "group": pa.string(), "file": pa.binary(), "error": pa.string()}
+    {
+        "path": pa.string(),
+        "label": pa.string(),
+        "group": pa.string(),
+        "file": pa.binary(),
+        "checksum": pa.int64(),
+        "error": pa.string(),
+    }
 )
-"""`file` is the exact name of an input that is a local file of its own."""
+"""`file` is the exact name of an input that is a local file of its own, and `checksum` is of its content."""
 
 _MOST_SMALL_PARTS = 64
 
@@ -23,6 +30,7 @@ def tabulate_inputs(records: list[Record]) -> pa.Table:
         "label": [sample.label for sample in samples],
         "group": [sample.group for sample in samples],
         "file": [os.fsencode(sample.data) if isinstance(sample.data, Path) else None for sample in samples],
+        "checksum": [record.checksum for record in records],
         "error": [record.error for record in records],
     }
     return pa.table(columns, schema=INPUTS)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from PIL import Image
 from torch import Tensor
 
@@ -12,6 +13,10 @@ from whyood.images import Picture
 from whyood.images.sample import Preprocessed
 from whyood.models.objects.finder import ObjectFinder
 from whyood.models.preprocess import Preprocess, to_image, to_pixels
+
+# Resizing and noise take a few values past black and white.
+_OVERSHOOT, _MOST_OVERSHOOTING = 0.1, 0.02
+_LEAST_LEVELS = 8
 
 
 @dataclass(frozen=True)
@@ -49,3 +54,27 @@ def recover_pixels(given: Preprocessed, preprocess: Preprocess) -> Tensor:
     if given.tensor.shape != shape:
         raise ImageError(f"a preprocessed tensor must have the shape {shape}, not {tuple(given.tensor.shape)}")
     return preprocess.denormalise(given.tensor)
+
+
+def check_normalisation(given: Preprocessed, pixels: Tensor, preprocess: Preprocess) -> None:
+    """Raise ImageError for a tensor that no image becomes under `preprocess`. `pixels` are recovered from it."""
+    if not pixels.isfinite().all():
+        return  # the model's output shows that
+    advice = f"the monitor's preprocess is {preprocess}"
+    if ((pixels < -_OVERSHOOT) | (pixels > 1 + _OVERSHOOT)).float().mean() > _MOST_OVERSHOOTING:
+        low, high = given.tensor.aminmax()
+        raise ImageError(f"no image is normalised to values from {low:.3g} to {high:.3g}: {advice}")
+    if _has_8_bit_levels(given.tensor) and not _has_8_bit_levels(pixels):
+        raise ImageError(f"its values are those of an image that was not normalised: {advice}")
+
+
+def _has_8_bit_levels(values: Tensor) -> bool:
+    levels = 255 * values
+    is_whole = (levels - levels.round()).abs().max() < 0.01
+    return bool(is_whole and levels.min() > -0.5 and levels.max() < 255.5 and len(levels.unique()) >= _LEAST_LEVELS)
+
+
+def find_seen_box(preprocess: Preprocess, image: Image.Image) -> np.ndarray:
+    """Return the part of a frame that the model sees: (left, top) and (right, bottom), as shares of its size."""
+    seen = np.minimum(1, np.array(preprocess.size[::-1]) / preprocess.resize_image(image).size)
+    return np.stack([1 - seen, 1 + seen]) / 2

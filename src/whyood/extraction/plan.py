@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from whyood.errors import ImageError, UsageError
-from whyood.extraction.inputs import Change, make_finder_input, make_pixels, recover_pixels
+from whyood.extraction.input_rules import InputRules
+from whyood.extraction.inputs import Change, check_normalisation, make_finder_input, make_pixels, recover_pixels
 from whyood.extraction.record import Batch, Output, Record, select_readable
 from whyood.images import Picture, decode, make_thumbnail
-from whyood.images.decoding.decode import decode_for_sides, hash_pixels, make_grey16, read_encoded
+from whyood.images.decoding.decode import compute_checksum, decode_for_sides, hash_pixels, make_grey16, read_encoded
 from whyood.images.locations import Location
 from whyood.images.prefetch import prefetch
 from whyood.images.sample import Preprocessed
@@ -22,7 +23,6 @@ from whyood.models.objects.finder import ObjectFinder
 from whyood.models.preprocess import to_image
 from whyood.signals.signals import Need, Signals, Tap
 
-LEAST_DECODE_SIDE = 160
 _PICTURE_SIDE = 448
 _FROM_NETWORK = frozenset({"features", "map", "taps"})
 
@@ -37,8 +37,7 @@ class ExtractionPlan:
 
     network: Network | None
     finder: ObjectFinder | None
-    decode_side: int
-    """The side that an image is decoded for to take its digest. No model gets it smaller."""
+    rules: InputRules
     needs: Need = Need.FEATURES
     taps: Sequence[Tap] = ()
     thumbnails: bool = False
@@ -76,20 +75,30 @@ class ExtractionPlan:
             side = self.finder.side
         elif field == "picture":
             side = _PICTURE_SIDE // 2  # an image is never reduced below twice the side
-        return max(side, self.decode_side)
+        return max(side, self.rules.decode_side)
 
     def read(self, record: Record) -> None:
         """Read a file's bytes, or copy an image in memory at the sizes needed, and note which outputs are missing."""
         record.missing = [output for output in self.outputs if record.get(output) is None]
         data = record.sample.data
         try:
+            if self.rules.only_preprocessed and not isinstance(data, Preprocessed | ImageError):
+                raise UsageError(
+                    "this monitor was fitted on tensors without preprocess=, so it takes only such tensors"
+                )
             if isinstance(data, Location | bytes):
                 record.content = read_encoded(data)
+                record.checksum = compute_checksum(record.content)
             elif isinstance(data, Preprocessed):
                 record.content = data
             else:
-                record.content = decode_for_sides(data, {self.get_side(output.field) for output in self.outputs})
-                record.sample = replace(record.sample, data=record.content[self.decode_side])  # the original can go
+                record.content = decode_for_sides(
+                    data, {self.get_side(output.field) for output in self.outputs}, self.rules.rendering
+                )
+                record.checksum = record.checksum or compute_checksum(data)
+                record.sample = replace(
+                    record.sample, data=record.content[self.rules.decode_side]
+                )  # the original can go
         except ImageError as error:
             record.error = str(error)
 
@@ -154,8 +163,8 @@ class ExtractionPlan:
 
     def _prepare_content(self, record: Record, content: Any) -> None:
         missing = {output.field for output in record.missing}
-        pictures = self._decode(record, content, {self.decode_side, *map(self.get_side, missing)})
-        image = pictures[self.decode_side].image
+        pictures = self._decode(record, content, {self.rules.decode_side, *map(self.get_side, missing)})
+        image = pictures[self.rules.decode_side].image
         digest = hash_pixels(image)
         if record.digest is not None and int(record.digest) != digest:
             raise ImageError("it has changed since it was first read")
@@ -174,10 +183,12 @@ class ExtractionPlan:
         if isinstance(content, dict):
             return content
         if not isinstance(content, Preprocessed):
-            return decode_for_sides(content, sides)
+            return decode_for_sides(content, sides, self.rules.rendering)
         if self.network is None or self.finder or self.change:
             raise UsageError("object detectors and perturbations need images, not preprocessed tensors")
         record.pixels = recover_pixels(content, self.network.preprocess)
+        if not self.rules.only_preprocessed:
+            check_normalisation(content, record.pixels, self.network.preprocess)
         return dict.fromkeys(sides, decode(to_image(record.pixels.nan_to_num())))
 
     def _run_network(self, records: list[Any]) -> None:

@@ -31,6 +31,7 @@ class Record:
     content: bytes | dict[int, Picture] | Preprocessed | None = None
     """What was read, until it is decoded. An image in memory is already a picture for each side of the plan."""
     content_hash: bytes = b""
+    checksum: int | None = None
     finder_input: Any = None
 
     digest: Tensor | None = None

@@ -14,12 +14,18 @@ from whyood.errors import WhyoodError
 StrPath = str | os.PathLike[str]
 
 
+def expand_home(path: StrPath) -> Path:
+    """Turn a user's path into a `Path`, with a leading ~ as their home folder."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on a file whose name starts with ~)
+
+
 @contextmanager
 def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once the block has ended well."""
+    file = expand_home(path)
     try:
-        is_device = Path(path).is_char_device() or Path(path).is_fifo()  # which a rename would replace
-        with Path(path).open("wb") if is_device else _replace_on_success(Path(os.path.realpath(path))) as stream:
+        is_device = file.is_char_device() or file.is_fifo()  # which a rename would replace
+        with file.open("wb") if is_device else _replace_on_success(Path(os.path.realpath(file))) as stream:
             yield stream
     except OSError as error:
         raise WhyoodError(f"can't write {path}: {error.strerror or error}") from error

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from whyood.errors import UsageError, WhyoodError
+from whyood.errors import UsageError
 from whyood.io.atomic import StrPath, atomic_write
 
 # What a spreadsheet would run. A whole number, such as the class -1, is no formula.
@@ -96,15 +96,10 @@ def unescape_formula(cell: str) -> str:
 
 
 def _print_tables(tables: list[pa.Table], schema: pa.Schema) -> None:
-    try:
-        with _write_csv(sys.stdout.buffer, schema) as write:
-            for table in tables:
-                write(table)
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:  # as under `head`; the command line ends quietly
-        raise
-    except OSError as error:
-        raise WhyoodError(f"can't write the table: {error.strerror}") from error
+    with _write_csv(sys.stdout.buffer, schema) as write:
+        for table in tables:
+            write(table)
+    sys.stdout.buffer.flush()
 
 
 def _format_line(values: Iterable[Any]) -> bytes:

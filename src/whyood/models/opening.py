@@ -26,6 +26,13 @@ class Models:
         """The backbone's network."""
         return self.backbone.network if self.backbone else None
 
+    def without_crop(self) -> "Models":
+        """Return the models with a backbone that is given the whole frame, at the same input size."""
+        if self.network is None or self.network.preprocess.resize is None:
+            return self
+        whole_frame = replace(self.network.preprocess, resize=None)
+        return replace(self, backbone=load_backbone(replace(self.options, preprocess=whole_frame)))
+
     def state(self) -> dict[str, Any]:
         """Return what `SavedModels` needs to open the same models again."""
         return {"backbone": self.backbone and self.backbone.state(), "finder": self.finder and self.finder.state()}

@@ -1,19 +1,30 @@
 """What a monitor was fitted on and with, in words, for its summary and its reports."""
 
+from contextlib import suppress
+from statistics import fmean
+
 from whyood.ensemble.ensemble import Ensemble
-from whyood.errors import join_first
+from whyood.ensemble.pipeline import Pipeline
+from whyood.errors import ImageError, join_first
 from whyood.extraction.image_set import ImageSet
-from whyood.models.opening import Models
+from whyood.extraction.inputs import find_seen_box
+from whyood.images import decode
+from whyood.images.preview import Preview
+from whyood.models.preprocess import Preprocess
 from whyood.models.runtime.devices import format_dtype
 from whyood.monitor.fitted import FittedMonitor
 from whyood.results.summary import format_count, format_percent
 from whyood.signals.duplicates import count_groups
 
+_CROPS_MEASURED = 16
 
-def describe_fit(ensemble: Ensemble, models: Models, normal: ImageSet, ood: ImageSet | None) -> dict[str, str]:
+
+def describe_fit(
+    ensemble: Ensemble, pipeline: Pipeline, preview: Preview, normal: ImageSet, ood: ImageSet | None
+) -> dict[str, str]:
     """Describe the model, the detectors and the images of a fit."""
     detectors, space, images = ensemble.detectors, ensemble.space, len(normal.store)
-    groups = count_groups(normal.store)
+    models, groups = pipeline.models, count_groups(normal.store)
     facts = {"Normal images": f"{images:,} from {normal.name}" + (f", in {groups:,} groups" if groups < images else "")}
     if normal.skipped:
         facts["Skipped"] = f"{format_count(normal.skipped, 'file')}, as not images"
@@ -21,6 +32,11 @@ def describe_fit(ensemble: Ensemble, models: Models, normal: ImageSet, ood: Imag
         network = models.backbone.network
         precision = format_dtype(network.dtype)
         facts |= {"Model": f"{models.backbone.origin.name}, in {precision}", "Input": str(network.preprocess)}
+        if network.preprocess.resize and (seen := _measure_seen_share(network.preprocess, preview)):
+            facts["Cropped"] = f"the model sees the middle {seen:.0%} of a normal image, and nothing outside it counts"
+    if windows := pipeline.plan.rules.rendering.windows:
+        scales = (f"{kind} values from {black:g} to {white:g}" for kind, (black, white) in windows.items())
+        facts["Black to white"] = join_first(scales)
     if models.finder:
         facts["Concepts"] = join_first(models.finder.vocabulary)
     if space.classes:
@@ -41,3 +57,13 @@ def describe_calibration(monitor: FittedMonitor, rate: float) -> dict[str, str]:
     images, groups = len(monitor.held_out), len(monitor.calibration)
     held = format_count(images, "image") + (f" in {groups:,} groups" if groups < images else "")
     return {"Calibration": f"{held} that nothing was fitted on", "False-alarm rate": format_percent(rate)}
+
+
+def _measure_seen_share(preprocess: Preprocess, preview: Preview) -> float | None:
+    """Return the mean share of the frame that the crop keeps of the first images; None if they are tensors."""
+    shares = []
+    for sample in preview.first[:_CROPS_MEASURED]:
+        with suppress(ImageError):
+            start, end = find_seen_box(preprocess, decode(sample.data, preprocess.side).image)
+            shares.append(float((end - start).prod()))
+    return fmean(shares) if shares else None

@@ -6,6 +6,8 @@ is, since it may well come from a user's model or detector. What each detector h
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from math import isfinite
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,13 @@ class _Each:
 @dataclass(frozen=True)
 class _NoneOr:
     """None, or a value that follows `rule`."""
+
+    rule: Any
+
+
+@dataclass(frozen=True)
+class _Optional:
+    """A key that may be absent, and whose value otherwise follows `rule`."""
 
     rule: Any
 
@@ -57,7 +66,11 @@ def _is_size(value: Any) -> bool:
     return isinstance(value, int) or (isinstance(value, tuple) and [type(side) for side in value] == [int, int])
 
 
-# A rule is a type, a function that tells whether a value is right, a dict of rules, an `_Each` or a `_NoneOr`.
+def _is_window(value: Any) -> bool:
+    return isinstance(value, tuple) and len(value) == 2 and all(isinstance(v, Real) and isfinite(v) for v in value)
+
+
+# A rule is a type, a function that tells whether a value is right, a dict of rules, or one of the classes above.
 _NAMES = _Each((list, tuple), str)
 _HEAD = _NoneOr({"weight": _is_array(Tensor, 2), "bias": _is_array(Tensor, 1)})
 _NUMBERS = _Each(tuple, float)
@@ -107,6 +120,9 @@ _MONITOR = {
             "own_head": bool,
             "seed": int,
             "keep_images": bool,
+            "decode_side": _Optional(lambda value: isinstance(value, int) and value > 0),
+            "rendering": _Optional({"windows": _NoneOr(_Each(dict, _is_window)), "all_channels": bool}),
+            "only_preprocessed": _Optional(bool),
         },
         "fusion": _NoneOr({"centre": _is_array(np.ndarray, 1), "spread": _is_array(np.ndarray, 1)}),
         "calibration": _is_ascending(floats=True),
@@ -131,7 +147,9 @@ def check_layout(tree: Any, path: StrPath) -> None:
 
 
 def _find_wrong_keys(value: Any, rule: Any, key: str) -> Iterator[str]:
-    if isinstance(rule, _NoneOr):
+    if isinstance(rule, _Optional):
+        yield from _find_wrong_keys(value, rule.rule, key)
+    elif isinstance(rule, _NoneOr):
         if value is not None:
             yield from _find_wrong_keys(value, rule.rule, key)
     elif isinstance(rule, _Each) and isinstance(value, rule.container):
@@ -139,7 +157,10 @@ def _find_wrong_keys(value: Any, rule: Any, key: str) -> Iterator[str]:
             yield from _find_wrong_keys(item, rule.rule, f"{key}.{name}")
     elif isinstance(rule, dict) and isinstance(value, dict):
         for name, inner in rule.items():
-            yield from _find_wrong_keys(value[name], inner, f"{key}.{name}") if name in value else [f"{key}.{name}"]
+            if name in value:
+                yield from _find_wrong_keys(value[name], inner, f"{key}.{name}")
+            elif not isinstance(inner, _Optional):
+                yield f"{key}.{name}"
     elif isinstance(rule, _Each | dict) or not (isinstance(value, rule) if isinstance(rule, type) else rule(value)):
         yield key
 

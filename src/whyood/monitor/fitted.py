@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -41,7 +42,10 @@ class FittedMonitor:
         for batch in batches:
             verdicts = self.judge(batch.signals, builder.highest_rate) if len(batch.signals) else None
             builder.add(tabulate_inputs(batch.records), batch.signals, verdicts)
-            if keep_unusual:
+            if keep_unusual and verdicts:
+                readable = [(row, record) for row, record in enumerate(batch.records, start) if record.error is None]
+                for row, record in compress(readable, verdicts.p_values <= builder.highest_rate):
+                    builder.kept_samples.add(row, record.sample)
                 rows = builder.highlights.unusual_rows
                 kept = {row: kept[row] if row < start else batch.records[row - start].copy() for row in rows}
             start += len(batch.records)
@@ -69,12 +73,13 @@ class FittedMonitor:
             known = find_among(digests, self.fitted) | find_among(digests, self.held_out)
         return Verdicts(scores, p_values, columns, leaders, classes, reasons, known)
 
-    def explain(self, signals: Signals, picture: bytes | None, rate: float) -> Explanation:
-        """Explain one image, whose signals were read as for fitting."""
+    def explain(self, signals: Signals, picture: bytes | None, rate: float, plan: ExtractionPlan) -> Explanation:
+        """Explain one image, whose signals were read by the whole `plan`."""
         signals, detectors = self.ensemble.add_logits(signals), self.ensemble.detectors
         verdict = self.judge(signals, rate)
         flagged, names = bool(verdict.p_values[0] <= rate), list(detectors.scoring)
         leader = names[verdict.leaders[0]] if flagged else None
+        preprocess = plan.network.preprocess if plan.network else None
         findings = [
             Finding(name, evidence, name == leader)
             for name, detector in detectors.members.items()
@@ -91,6 +96,7 @@ class FittedMonitor:
             picture=picture,
             neighbours=self.gallery.find_nearest(signals.features),
             findings=tuple(sorted(findings, key=lambda finding: not finding.raised_alarm)),
+            crop=preprocess if preprocess and preprocess.resize and not plan.rules.only_preprocessed else None,
         )
 
     def explain_records(self, records: list[Record], plan: ExtractionPlan, rate: float) -> list[Explanation | None]:
@@ -103,7 +109,7 @@ class FittedMonitor:
         with progress.task("Explaining", len(records)) as advance:
             for record in records:
                 signals = plan.stack([record]).signals
-                explanations.append(None if record.error else self.explain(signals, record.picture, rate))
+                explanations.append(None if record.error else self.explain(signals, record.picture, rate, plan))
                 advance(1)
         return explanations
 

@@ -11,8 +11,11 @@ from whyood.ensemble.detector_set import Detectors, DetectorSet, needs_finder, p
 from whyood.ensemble.pipeline import Pipeline, open_pipeline
 from whyood.errors import ImageError, NotFittedError, UsageError, WhyoodError, join_first
 from whyood.extraction.image_set import ImageSet
+from whyood.extraction.input_rules import InputRules
 from whyood.extraction.record import Batch, Record
 from whyood.images import Images, Source, open_source
+from whyood.images.members import open_image_or_member
+from whyood.images.preview import Preview
 from whyood.images.sources import Column
 from whyood.io.atomic import StrPath
 from whyood.io.write_tables import Write
@@ -27,6 +30,7 @@ from whyood.monitor.screening import Screening, count_needed_to_screen
 from whyood.results.builder import ResultsBuilder
 from whyood.results.calibration import check_rate, count_needed
 from whyood.results.explanation import Description, Explanation
+from whyood.results.flagged_name import FlaggedName
 from whyood.results.results import MOST_EXPLAINED, Results, add_explanations, choose_rows_to_explain
 from whyood.results.run_info import RunInfo
 from whyood.specs import suggest_keywords
@@ -109,7 +113,7 @@ class Monitor:
         self.facts_: dict[str, str] = {}
         self._fitted: FittedMonitor | None = None
         self._models: Models | SavedModels = Models(self.options)
-        self._decode_side = 0
+        self._rules = InputRules()
 
     @suggest_keywords
     def fit(
@@ -161,7 +165,8 @@ class Monitor:
         _require_total(source, fitting.LEAST_TO_FIT + (0 if held else count_needed(rate)), rate)
         examples = _open_examples(detectors, ood, preprocessed)
 
-        pipeline = open_pipeline(detectors, self.options)
+        preview = Preview.of(source)
+        pipeline, source = open_pipeline(detectors, self.options, preview), preview.source
         models, trusted = pipeline.models, unseen or held is not None
         if not trusted and models.backbone and models.backbone.origin.local:  # known before any image is read
             raise _make_seen_error(source)
@@ -174,9 +179,11 @@ class Monitor:
             pipeline, normal, fresh, unusual, rate=rate, seed=self.seed, thumbnails=self.thumbnails
         )
 
-        self._fitted, self._models, self._decode_side = fitted, models, pipeline.plan.decode_side
+        self._fitted, self._models, self._rules = fitted, models, pipeline.plan.rules
         self.failed_ = _report_failures(normal, fresh, unusual)
-        self.facts_ = describe_fit(fitted.ensemble, models, normal, unusual) | describe_calibration(fitted, rate)
+        self.facts_ = describe_fit(fitted.ensemble, pipeline, preview, normal, unusual) | describe_calibration(
+            fitted, rate
+        )
         return self
 
     @suggest_keywords
@@ -320,9 +327,10 @@ class Monitor:
         source = open_source(images, labels=labels, groups=groups, preprocessed=preprocessed)
         _require_total(source, count_needed_to_screen(rate), rate)
         examples = _open_examples(detectors, ood, preprocessed)
-        pipeline = open_pipeline(detectors, self.options)
+        preview = Preview.of(source)
+        pipeline = open_pipeline(detectors, self.options, preview)
         unusual = pipeline.read_for_fitting(examples) if examples else None
-        return Screening(pipeline, rate, self.seed, self.thumbnails).run(source, unusual, explain)
+        return Screening(pipeline, rate, self.seed, self.thumbnails).run(preview, unusual, explain)
 
     @overload
     def explain(self, image: None = None, *, preprocessed: bool | None = None) -> Description: ...
@@ -333,7 +341,7 @@ class Monitor:
         """Show why one image gets its verdict; or with no image, what the monitor has learned.
 
         Args:
-            image: One image: a file, a URL, a PIL image or an array.
+            image: One image: a file, a URL, a PIL image, an array, or a name from `Results.flagged`.
             preprocessed: What float arrays hold: model inputs if True, values from 0 to 1 if False. With None they
                 are refused.
 
@@ -353,7 +361,10 @@ class Monitor:
         fitted = self._require_fitted()
         if image is None:
             return fitted.describe(self.facts_)
-        source = open_source(image, preprocessed=preprocessed)
+        if isinstance(image, FlaggedName):
+            source = Source.of(image.sample.path, [image.sample])
+        else:
+            source = open_image_or_member(image, preprocessed=preprocessed)
         records = [Record(sample) for sample in islice(source, 2)]
         if len(records) != 1:
             raise UsageError(f"explain takes one image, and {source.name} has {'more' if records else 'none'}")
@@ -373,7 +384,7 @@ class Monitor:
             WhyoodError: The file can't be written. An earlier one is left as it was.
         """
         fitted = self._require_fitted()
-        MonitorFile(fitted, self._models.state(), self._decode_side, self.false_alarm, self.facts_).write(path)
+        MonitorFile(fitted, self._models.state(), self._rules, self.false_alarm, self.facts_).write(path)
 
     @classmethod
     @suggest_keywords
@@ -421,7 +432,7 @@ class Monitor:
         monitor.options, monitor.facts_ = options, file.facts
         monitor.detectors = list(ensemble.detectors.scoring.values())
         monitor.context = list(ensemble.detectors.context.values())
-        monitor._fitted, monitor._models, monitor._decode_side = file.fitted, saved, file.decode_side
+        monitor._fitted, monitor._models, monitor._rules = file.fitted, saved, file.rules
         if not saved.lacks_user_code:  # opening the backbone checks it
             ensemble.attach_network(saved.open(with_finder=False).network)
         return monitor
@@ -464,7 +475,7 @@ class Monitor:
         if isinstance(models, SavedModels):
             used = detectors.members if explaining else detectors.scoring
             models = models.open(with_finder=needs_finder(used.values()))
-        return Pipeline.of(models, detectors, self._decode_side)
+        return Pipeline.of(models, detectors, self._rules)
 
     def _explain_flagged(self, results: Results, records: dict[int, Record], most: int, rate: float) -> Results:
         """Explain the most unusual images. The verdicts stand even where that fails, as when a model can't be had."""

@@ -1,13 +1,14 @@
 """A monitor as the tree in its file, which docs/format.md describes. The keys are fixed by the format."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from whyood.archive import read_archive, write_archive
 from whyood.detectors.numerics.fusion import Fusion
 from whyood.ensemble.detector_set import Detectors, needs_finder
 from whyood.ensemble.ensemble import Ensemble
-from whyood.extraction.plan import LEAST_DECODE_SIDE
+from whyood.extraction.input_rules import LEAST_DECODE_SIDE, InputRules
+from whyood.images.decoding.rendering import Rendering
 from whyood.io.atomic import StrPath
 from whyood.models.preprocess import Preprocess
 from whyood.monitor.file_layout import check_layout
@@ -22,7 +23,7 @@ class MonitorFile:
 
     fitted: FittedMonitor
     models: dict[str, Any]
-    decode_side: int
+    rules: InputRules
     false_alarm: float
     facts: dict[str, str]
 
@@ -30,7 +31,7 @@ class MonitorFile:
         """Write the file atomically."""
         fitted = self.fitted
         judge = {
-            "panel": {"models": self.models, "decode_side": self.decode_side, **fitted.ensemble.state()},
+            "panel": {"models": self.models, **asdict(self.rules), **fitted.ensemble.state()},
             "fusion": fitted.fusion and fitted.fusion.state(),
             "calibration": fitted.calibration.scores,
             "gallery": fitted.gallery.state(),
@@ -54,8 +55,12 @@ class MonitorFile:
             judge["fitted"],
             judge["held_out"],
         )
-        decode_side = panel.get("decode_side") or _find_largest_side(panel["models"], fitted.ensemble)
-        return cls(fitted, panel["models"], decode_side, tree["false_alarm"], tree["facts"])
+        rules = InputRules(
+            panel.get("decode_side") or _find_largest_side(panel["models"], fitted.ensemble),
+            Rendering(**panel.get("rendering", {"windows": None, "all_channels": False})),
+            panel.get("only_preprocessed", False),
+        )
+        return cls(fitted, panel["models"], rules, tree["false_alarm"], tree["facts"])
 
 
 def _find_largest_side(models: dict[str, Any], ensemble: Ensemble) -> int:

@@ -19,6 +19,7 @@ from whyood.extraction.image_set import ImageSet
 from whyood.extraction.plan import ExtractionPlan
 from whyood.extraction.record import Record
 from whyood.images import Source
+from whyood.images.preview import Preview
 from whyood.monitor.facts import describe_fit
 from whyood.monitor.fitted import FittedMonitor, combine_scores
 from whyood.monitor.fitting import LEAST_TO_FIT, group_images, require_images, score_normal_images
@@ -52,8 +53,9 @@ class Screening:
     seed: int
     thumbnails: bool
 
-    def run(self, source: Source, ood: ImageSet | None, explain: int) -> Results:
-        """Judge every image of `source`, and explain `explain` of the flagged ones."""
+    def run(self, preview: Preview, ood: ImageSet | None, explain: int) -> Results:
+        """Judge every image of the previewed source, and explain `explain` of the flagged ones."""
+        source = preview.source
         images = self.pipeline.read_for_fitting(source, thumbnails=self.thumbnails)
         images = group_images(images, self.pipeline.detectors)
         store = images.store
@@ -62,7 +64,7 @@ class Screening:
         monitors, columns = self._fit_folds(images, ood, folds)
 
         first = monitors[0]
-        facts = describe_fit(first.ensemble, self.pipeline.models, images, ood)
+        facts = describe_fit(first.ensemble, self.pipeline, preview, images, ood)
         facts["Method"] = f"each image scored by one of {_FOLDS} fits without it"
         run = RunInfo(images.name, first.calibration, self.rate, None, facts, images.skipped)
         builder = ResultsBuilder(run, first.ensemble.detectors.scoring, explain=explain)
@@ -77,7 +79,9 @@ class Screening:
         with progress.task("Explaining", len(rows)) as advance:
             for row, store_row in zip(rows, store_rows.tolist(), strict=True):
                 monitor = next(monitor for monitor, fold in zip(monitors, folds, strict=True) if store_row in fold)
-                explanations[row] = monitor.explain(store.take([store_row]), pictures.get(row), self.rate)
+                explanations[row] = monitor.explain(
+                    store.take([store_row]), pictures.get(row), self.rate, self.pipeline.plan
+                )
                 advance(1)
         return add_explanations(results, explanations)
 
@@ -135,7 +139,7 @@ class Screening:
         if store.signals.thumbnails is not None:
             return {row: store.signals.thumbnails[store_row] for row, store_row in store_rows.items()}
         plan, digests = (
-            ExtractionPlan(None, None, self.pipeline.plan.decode_side, pictures=True),
+            ExtractionPlan(None, None, self.pipeline.plan.rules, pictures=True),
             store.gather("digests"),
         )
         pictures = {}

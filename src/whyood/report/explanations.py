@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from PIL.PngImagePlugin import PngInfo
+
 from whyood.errors import UsageError
 from whyood.io.atomic import StrPath, atomic_write
 from whyood.report.html import format_p_value, render, write_page
@@ -35,7 +37,9 @@ def save_explanation(subject: Any, path: StrPath) -> None:
         from whyood.report.png import draw_sections
 
         with atomic_write(path) as stream:
-            draw_sections(_list_sections(subject)).save(stream, "PNG")
+            notes = PngInfo()
+            notes.add_text("Software", "whyood")  # by which a later command knows that it may replace the file
+            draw_sections(_list_sections(subject)).save(stream, "PNG", pnginfo=notes)
     else:
         write_page(
             render_explanation(subject) if suffix == ".html" else json.dumps(subject.to_dict(), ensure_ascii=False),

@@ -7,6 +7,8 @@ from pathlib import PurePath
 
 from PIL import Image
 
+from whyood.extraction.inputs import find_seen_box
+from whyood.models.preprocess import Preprocess
 from whyood.report.sections import Section, Tile, TileRow
 from whyood.report.views import draw_evidence
 from whyood.results.explanation import Description, Example, Explanation
@@ -34,12 +36,16 @@ def lay_out(explanation: Explanation) -> ExplanationLayout:
     if neighbours := explanation.neighbours:
         if neighbours[0].thumbnail:
             nearest = Section(
-                "Nearest normal images", rows=[TileRow([_make_tile(example) for example in neighbours])], side=112
+                "Nearest normal images",
+                rows=[TileRow([_make_tile(example, explanation.crop) for example in neighbours])],
+                side=112,
             )
         else:
             nearest = Section("Nearest normal images", ", ".join(example.path for example in neighbours))
         sections.insert(sum(role == ALARM for _, role in sections), (nearest, CONTEXT))
-    return ExplanationLayout(explanation, Tile(picture) if picture else None, sections)
+    caption = "The model doesn't see the shaded part." if explanation.crop else ""
+    subject = Tile(_shade_unseen(picture, explanation.crop), caption) if picture else None
+    return ExplanationLayout(explanation, subject, sections)
 
 
 def lay_out_description(description: Description) -> list[Section]:
@@ -52,11 +58,23 @@ def lay_out_description(description: Description) -> list[Section]:
     return [*sections, Section("Typical normal images", rows=rows, side=112)] if rows else sections
 
 
-def _make_tile(example: Example) -> Tile:
+def _make_tile(example: Example, crop: Preprocess | None) -> Tile:
     name = PurePath(example.path).name
     name = name if len(name) <= 16 else f"…{name[-15:]}"
-    return Tile(_open_jpeg(example.thumbnail), f"{example.label} · {name}" if example.label else name)
+    return Tile(
+        _shade_unseen(_open_jpeg(example.thumbnail), crop), f"{example.label} · {name}" if example.label else name
+    )
 
 
 def _open_jpeg(jpeg: bytes | None) -> Image.Image | None:
     return Image.open(io.BytesIO(jpeg), formats=["JPEG"]).convert("RGB") if jpeg else None
+
+
+def _shade_unseen(picture: Image.Image | None, crop: Preprocess | None) -> Image.Image | None:
+    """Darken the part of a picture that is cropped away before the model sees it."""
+    if picture is None or crop is None:
+        return picture
+    box = tuple((find_seen_box(crop, picture) * picture.size).round().astype(int).ravel().tolist())
+    shaded = Image.blend(picture, Image.new("RGB", picture.size, "dimgrey"), 0.7)
+    shaded.paste(picture.crop(box), box)
+    return shaded

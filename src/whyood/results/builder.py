@@ -8,6 +8,7 @@ import pyarrow as pa
 from whyood.extraction.input_table import GrowingTable
 from whyood.io.write_tables import Write
 from whyood.results.calibration import find_discoveries
+from whyood.results.flagged_name import KeptSamples
 from whyood.results.highlights import MOST_UNUSUAL, Highlights
 from whyood.results.results import Results
 from whyood.results.run_info import RunInfo
@@ -16,7 +17,7 @@ from whyood.results.verdicts import Verdicts, add_known_note
 from whyood.signals.signals import Signals
 
 _NOT_FINITE = "its score is not a finite number"
-_BESIDE_ROWS = ["label", "group", "file", "known"]
+_BESIDE_ROWS = ["label", "group", "file", "checksum", "known"]
 
 
 class ResultsBuilder:
@@ -27,6 +28,7 @@ class ResultsBuilder:
         self._all_columns = pa.schema([*self._schema, *map(DETAILS.field, _BESIDE_ROWS)])
         self._rows, self._count = GrowingTable(self._all_columns), 0
         self.highlights = Highlights(max(MOST_UNUSUAL, explain))
+        self.kept_samples = KeptSamples()
 
     @property
     def highest_rate(self) -> float:
@@ -63,7 +65,7 @@ class ResultsBuilder:
         sampled = np.zeros(len(table), bool)
         sampled[sampled_rows] = True
         details = [*whole.select(_BESIDE_ROWS).columns, pa.array(burst, mask=~has_burst), pa.array(sampled)]
-        return Results(self._run, table, pa.table(details, schema=DETAILS))
+        return Results(self._run, table, pa.table(details, schema=DETAILS), {}, self.kept_samples.by_row)
 
     def _fill_verdicts(self, columns: dict[str, list], rows: list[int], verdicts: Verdicts) -> None:
         known = verdicts.known.tolist()

@@ -6,7 +6,7 @@ import numpy as np
 
 LEVEL = 0.01
 """A batch has drifted where its p-value is at most this."""
-_LEAST = 10
+LEAST_GROUPS = 10
 
 
 def compute_drift_p_value(normal: np.ndarray, new: np.ndarray, rate: float) -> float | None:
@@ -18,7 +18,7 @@ def compute_drift_p_value(normal: np.ndarray, new: np.ndarray, rate: float) -> f
     """
     from scipy import stats
 
-    if len(new) < _LEAST:
+    if len(new) < LEAST_GROUPS:
         return None
     if np.ptp(np.concatenate([normal, new])) == 0:
         return 1.0

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from whyood.io.atomic import StrPath
+from whyood.models.preprocess import Preprocess
 
 
 class _Drawable:
@@ -78,6 +79,7 @@ class Explanation(_Drawable):
         picture: A JPEG of the image.
         neighbours: The nearest normal images.
         findings: Each detector's evidence.
+        crop: The model's preprocessing, if that cuts part of the frame away.
     """
 
     path: str
@@ -90,6 +92,7 @@ class Explanation(_Drawable):
     picture: bytes | None = None
     neighbours: tuple[Example, ...] = ()
     findings: tuple[Finding, ...] = ()
+    crop: Preprocess | None = None
 
     def __repr__(self) -> str:
         verdict = "unusual" if self.is_ood else "normal"

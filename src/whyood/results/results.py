@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +16,9 @@ from whyood.images import Images, Sample, open_source
 from whyood.io.atomic import StrPath
 from whyood.io.write_tables import write_table
 from whyood.results import saving
-from whyood.results.copy_flagged import copy_ranked
+from whyood.results.copy_flagged import Flagged, copy_ranked
 from whyood.results.explanation import Explanation
+from whyood.results.flagged_name import FlaggedName
 from whyood.results.run_info import RunInfo
 from whyood.results.summary import Rate, Summary, count_rates, summarise
 from whyood.results.table import DETAILS, VERDICT_COLUMNS, pick_detector_scores, read_score_table
@@ -25,6 +26,8 @@ from whyood.results.verdicts import has_known_note
 
 if TYPE_CHECKING:
     import pandas as pd
+
+T = TypeVar("T")
 
 MOST_EXPLAINED = 24
 """How many flagged images are explained, and shown in a report, unless the user says otherwise."""
@@ -51,6 +54,8 @@ class Results:
     """A row of `DETAILS` beside each row of the table."""
     _explanations: Mapping[int, Explanation] = field(default_factory=dict)
     """By row."""
+    _samples: Mapping[int, Sample] = field(default_factory=dict)
+    """Flagged images that have no file of their own, by row. They are not saved."""
 
     def __len__(self) -> int:
         return len(self._table)
@@ -69,9 +74,9 @@ class Results:
             return self._table.slice(range(len(self))[rows], 1).to_pylist()[0]
         index = rows if isinstance(rows, slice) else np.asarray(rows, None if len(rows) else int)
         chosen = np.arange(len(self))[index]
-        explained = np.flatnonzero(np.isin(chosen, list(self._explanations))).tolist()
-        explanations = {row: self._explanations[int(chosen[row])] for row in explained}
-        return Results(replace(self.run, skipped=0), self._table.take(chosen), self._details.take(chosen), explanations)
+        table, details = self._table.take(chosen), self._details.take(chosen)
+        explanations, samples = _take_rows(self._explanations, chosen), _take_rows(self._samples, chosen)
+        return Results(replace(self.run, skipped=0), table, details, explanations, samples)
 
     def __add__(self, other: "Results") -> "Results":
         """Join two results, as `concat` does."""
@@ -88,8 +93,13 @@ class Results:
 
     @property
     def flagged(self) -> list[str]:
-        """The paths of the unusual images."""
-        return self._table["path"].filter(self._table["is_ood"]).to_pylist()
+        """The paths of the unusual images. `Monitor.explain` takes one, also where it names an image in memory."""
+        paths = self._table["path"].filter(self._table["is_ood"]).to_pylist()
+        for index, row in enumerate(np.flatnonzero(self._table["is_ood"].fill_null(False)).tolist()):
+            if row in self._samples:
+                paths[index] = FlaggedName(paths[index])
+                paths[index].sample = self._samples[row]
+        return paths
 
     @property
     def failed(self) -> list[tuple[str, str]]:
@@ -161,7 +171,10 @@ class Results:
             WhyoodError: The file can't be written. An earlier one is left as it was.
         """
         if Path(path).suffix.lower() == saving.SUFFIX:
-            saving.write_parts(path, {item.name.lstrip("_"): getattr(self, item.name) for item in fields(self)})
+            saving.write_parts(
+                path,
+                {"run": self.run, "table": self._table, "details": self._details, "explanations": self._explanations},
+            )
         else:
             write_table(self._table, path)
 
@@ -205,14 +218,16 @@ class Results:
             raise UsageError("to join results, give one or more that have the same detectors")
         first, start = parts[0].run, 0
         explanations: dict[int, Explanation] = {}
+        samples: dict[int, Sample] = {}
         for part in parts:
+            samples |= {start + row: sample for row, sample in part._samples.items()}
             explanations |= {start + row: explanation for row, explanation in part._explanations.items()}
             start += len(part)
         run = first if all(first.has_same_threshold(part.run) for part in parts) else RunInfo("")
         source = join_first(dict.fromkeys(part.run.source for part in parts))
         run = replace(run, source=source, skipped=sum(part.run.skipped for part in parts))
         table, details = (pa.concat_tables([getattr(part, name) for part in parts]) for name in ("_table", "_details"))
-        return cls(run, table, details, explanations)
+        return cls(run, table, details, explanations, samples)
 
     def report(self, path: StrPath, most: int | None = None) -> None:
         """Write one HTML file that opens offline, with the summary and the most unusual images.
@@ -235,23 +250,25 @@ class Results:
 
         Args:
             folder: Where to put the copies. It is made if need be.
-            images: What was scored, in the same order. It is needed unless each image was a file of its own.
+            images: What was scored. It is needed unless each image was a file of its own.
 
         Returns:
-            The copies, the most unusual first.
+            The copies, the most unusual first. An image that has gone or changed since is left out, with a warning.
 
         Raises:
             UsageError: `images` is needed, and was not given.
-            WhyoodError: An image can't be read, or a copy can't be written.
+            WhyoodError: A copy can't be written.
         """
         rows = self._rank_flagged()
+        paths, checksums = self._table["path"], self._details["checksum"]
+        ranked = [Flagged(row, paths[row].as_py(), checksums[row].as_py()) for row in rows]
         if images is not None:
-            return copy_ranked(open_source(images), rows, folder)
+            return copy_ranked(open_source(images, preprocessed=False), ranked, folder)
         files = [self._details["file"][row].as_py() for row in rows]
         if None in files:
             raise UsageError(f"{self.run.source} doesn't hold its images as files: give them again, as images=")
-        paths = [Path(os.fsdecode(file)) for file in files]
-        return copy_ranked([Sample(str(path), path) for path in paths], range(len(paths)), folder)
+        samples = [Sample(image.path, Path(os.fsdecode(file))) for image, file in zip(ranked, files, strict=True)]
+        return copy_ranked(samples, ranked, folder)
 
     def most_unusual(self, most: int | None = None) -> list[tuple[Explanation, list[str]]]:
         """List the flagged images that were explained when they were scored, the most unusual first.
@@ -281,6 +298,11 @@ class Results:
         for row, burst in zip(rows, self._details["burst"].take(pa.array(rows, pa.int64())).to_pylist(), strict=True):
             bursts.setdefault(("alone", row) if burst is None else burst, []).append(row)
         return list(bursts.values())
+
+
+def _take_rows(by_row: Mapping[int, T], chosen: np.ndarray) -> dict[int, T]:
+    """Return the values at the `chosen` rows, by their new rows."""
+    return {row: by_row[int(chosen[row])] for row in np.flatnonzero(np.isin(chosen, list(by_row))).tolist()}
 
 
 def choose_rows_to_explain(results: Results, most: int) -> list[int]:

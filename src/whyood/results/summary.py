@@ -105,6 +105,10 @@ class Summary:
             drifted = "may have drifted" if self.drift_p_value <= _SUGGESTIVE else "shows no sign of drift"
             drifted = "has drifted from the normal images" if self.drifted else drifted
             notes.append(f"The batch as a whole {drifted} ({p}).")
+        elif self.expected is not None and not self.within_one_set and self.scored >= drift.LEAST_GROUPS:
+            notes.append(
+                f"Drift is not tested: the new images form fewer than {drift.LEAST_GROUPS} independent groups."
+            )
         unreachable = (self.smallest_p_value or 0) * self.scored / (self.false_discovery or math.inf)
         if not self.flagged and unreachable > 1:
             least = int(unreachable) + 1

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from whyood.errors import UsageError, WhyoodError, first_line, join_first
-from whyood.io.atomic import StrPath
+from whyood.io.atomic import StrPath, expand_home
 from whyood.io.read_tables import normalise_heading, read_lines, read_records, read_rows
 from whyood.io.write_tables import unescape_formula
 
@@ -30,6 +30,7 @@ DETAILS = pa.schema(
         "label": pa.string(),
         "group": pa.string(),
         "file": pa.binary(),
+        "checksum": pa.int64(),
         "known": pa.bool_(),
         "burst": pa.int64(),
         "sampled": pa.bool_(),
@@ -71,7 +72,7 @@ def read_score_table(path: StrPath) -> pa.Table:
 def _read_parquet(path: StrPath) -> pa.Table:
     import pyarrow.parquet as pq
 
-    with Path(path).open("rb") as stream:
+    with expand_home(path).open("rb") as stream:
         table = pq.read_table(stream)
     _require_columns(path, table.column_names)
     schema = make_schema(list_detectors(table.column_names))

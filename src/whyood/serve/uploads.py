@@ -1,7 +1,9 @@
 """A request's images, read into memory. Starlette's own form reader would put large ones on disk."""
 
 import asyncio
+import re
 from collections.abc import Callable
+from email.message import Message
 
 from fastapi import HTTPException, Request
 from python_multipart.exceptions import FormParserError
@@ -13,7 +15,9 @@ from whyood.images import Sample
 from whyood.serve.limits import Limits, make_too_large_error
 
 _MOST_NAME = 300
+_MOST_HEADER = 4000
 _MOST_PARTS = 1000
+_BINARY = re.compile(rb"[\x00-\x08]")
 
 SCHEMA = {
     "requestBody": {
@@ -43,9 +47,14 @@ async def read_uploads(request: Request, limits: Limits, claim: Callable[[int, i
         async with asyncio.timeout(limits.upload_seconds):
             async for chunk in request.stream():
                 claim(0, len(chunk))
-                form.parser.write(chunk) if form else chunks.append(chunk)
+                if form:
+                    form.parser.write(chunk)
+                else:
+                    chunks.append(chunk)
     except TimeoutError as error:
         raise HTTPException(408, f"the upload took more than {limits.upload_seconds:g} seconds") from error
+    except asyncio.CancelledError as error:
+        raise HTTPException(503, "the service stopped before the upload ended") from error
     except ClientDisconnect as error:
         raise HTTPException(400, "the upload broke off") from error
     except (FormParserError, ValueError) as error:
@@ -58,7 +67,7 @@ async def read_uploads(request: Request, limits: Limits, claim: Callable[[int, i
 
 
 class _Form:
-    """Collects the parts that have a file name."""
+    """Collects the parts that are images, or are meant to be."""
 
     def __init__(self, boundary: bytes, claim: Callable[[int, int], None]) -> None:
         if not boundary:
@@ -67,7 +76,7 @@ class _Form:
         self.ended = False
         self._claim, self._parts = claim, 0
         self._field, self._value, self._content = bytearray(), bytearray(), bytearray()
-        self._name: bytes | None = None
+        self._headers = Message()
         self.parser = MultipartParser(
             boundary,
             {
@@ -81,8 +90,9 @@ class _Form:
         )
 
     def _end_header(self) -> None:
-        if self._field.lower() == b"content-disposition":
-            self._name = parse_options_header(bytes(self._value))[1].get(b"filename")
+        if (name := self._field.decode(errors="replace").lower()) in ("content-disposition", "content-type"):
+            del self._headers[name]
+            self._headers[name] = self._value[:_MOST_HEADER].decode(errors="replace")
         self._field.clear()
         self._value.clear()
 
@@ -90,9 +100,15 @@ class _Form:
         self._parts += 1
         if self._parts > _MOST_PARTS:
             raise HTTPException(413, f"a form may have at most {_MOST_PARTS:,} parts")
-        if self._name is not None:
+        content, name = bytes(self._content), self._headers.get_filename()
+        if name is not None or self._is_image(content):
             self._claim(bool(self.samples), 0)  # the first has its place already
-            name = self._name[:_MOST_NAME].decode(errors="replace") or f"[{len(self.samples)}]"
-            self.samples.append(Sample(name, bytes(self._content)))
-        self._name = None
+            self.samples.append(Sample((name or f"[{len(self.samples)}]")[:_MOST_NAME], content))
+        self._headers = Message()
         self._content.clear()
+
+    def _is_image(self, content: bytes) -> bool:
+        """Tell an image that was sent without a file name from a field of text, such as a note or a token."""
+        field = self._headers.get_param("name", header="content-disposition")
+        is_text = self._headers.get_content_maintype() == "text" or self._headers.get_content_subtype() == "json"
+        return field in ("image", "images") or not is_text or bool(_BINARY.search(content, 0, 1000))

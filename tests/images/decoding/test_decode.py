@@ -1,11 +1,13 @@
 """Generated files in each encoding, against the pixels that went into them."""
 
 import io
+import re
 import struct
 import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms
@@ -22,7 +24,7 @@ GREY = np.linspace(0, 255, 32 * 48).round().astype(np.uint8).reshape(32, 48)
 
 def tiff(array, **options):
     stream = io.BytesIO()
-    pytest.importorskip("tifffile").imwrite(stream, array, **options)
+    tifffile.imwrite(stream, array, **options)
     return stream.getvalue()
 
 
@@ -158,12 +160,10 @@ class TestDeepPixels:
         values = values.transpose(2, 0, 1) if "planarconfig" in options else values
         assert (pixels(tiff(values, photometric="rgb", **options)) == PIXELS).all()
 
-    def test_compressed_planes_are_read_in_8_bits_or_refused(self):
-        planes = PIXELS.transpose(2, 0, 1).astype(np.uint16)
-        options = {"photometric": "rgb", "planarconfig": "separate", "compression": "zlib"}
-        assert (pixels(tiff(planes * 257, **options)) == PIXELS).all()
-        with pytest.raises(ImageError, match="separate 16-bit planes"):
-            decode(tiff(planes * 16, **options))
+    @pytest.mark.parametrize("factor", [257, 4095 / 255])
+    def test_compressed_planes(self, factor):
+        planes = np.rint(PIXELS.transpose(2, 0, 1) * float(factor)).astype(np.uint16)
+        assert (pixels(tiff(planes, photometric="rgb", planarconfig="separate", compression="zlib")) == PIXELS).all()
 
     @pytest.mark.parametrize(("kind", "channels"), [(2, [0, 1, 2]), (6, [0, 1, 2, 3]), (4, [0, 3])])
     def test_12_bit_colour_in_a_16_bit_png(self, kind, channels):
@@ -188,6 +188,9 @@ class TestDeepPixels:
         (b"some words", "not an image in a format"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"\n<!DOCTYPE html><title>404</title>", "a web page"),
+        (b"\0\0\0\x18ftypmp42" + bytes(30), "a video"),
+        (bytes(500), "only zeros"),
+        (b"<?xml version='1.0'?><Error>AccessDenied</Error>", "a server's error"),
         (encoded(PHOTO, "EPS"), "not an image in a format"),
         (encoded(PHOTO, "JPEG")[:-60], "truncated"),
         (encoded(PHOTO, "PNG")[:-600], "truncated"),
@@ -224,3 +227,16 @@ def test_a_thumbnail_has_no_metadata():
     image.info["comment"] = b"private"
     assert b"private" not in make_thumbnail(image)
     assert Image.open(io.BytesIO(make_thumbnail(image))).size == (160, 80)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_blocks": 1}], ids=str)
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_a_jpeg_without_its_end_is_read_only_if_it_has_every_pixel(options, mode):
+    file = encoded(PHOTO.convert(mode), "JPEG", quality=98, **options)
+    assert (pixels(file[:-2]) == pixels(file)).all()
+    for length in range(len(file) - 400, len(file) - 5):  # the very last bits may change no pixel either way
+        with pytest.raises(ImageError):
+            decode(file[:length])
+    for marker in re.finditer(rb"\xff[\xd0-\xd7\xc4\xda]", file):  # between scans, and between restart intervals
+        with pytest.raises(ImageError):
+            decode(file[: marker.start()])

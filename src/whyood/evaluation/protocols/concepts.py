@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from whyood.detectors.vcn import SCORERS, GraphRule
@@ -12,10 +11,11 @@ from whyood.evaluation.comparison import make_default_names
 from whyood.evaluation.fitted_run import SetContents
 from whyood.extraction.extractor import Extractor
 from whyood.extraction.image_set import ImageSet
-from whyood.extraction.plan import LEAST_DECODE_SIDE, ExtractionPlan
+from whyood.extraction.input_rules import LEAST_DECODE_SIDE, InputRules
+from whyood.extraction.plan import ExtractionPlan
 from whyood.graphs import EMBEDDERS, ConceptGraph
 from whyood.images import Source
-from whyood.io.atomic import StrPath
+from whyood.io.atomic import StrPath, expand_home
 from whyood.models.objects import open_finder
 from whyood.models.opening import Models
 from whyood.models.options import ModelOptions
@@ -64,7 +64,7 @@ class Finders:
     def list_dependencies(self, vocabulary: str) -> list[Any]:
         """All that the graphs depend on, besides the images."""
         finder, file = self._finders[vocabulary], self._options.detections
-        return [finder.cache_key, finder.vocabulary, file and Path(file), self._rules[vocabulary]]
+        return [finder.cache_key, finder.vocabulary, file and expand_home(file), self._rules[vocabulary]]
 
     def split_graphs(self, images: Source, test: Source | None, held_out: float, seed: int) -> dict[str, GraphSplit]:
         """Make the training and test graphs, for each vocabulary.
@@ -92,7 +92,7 @@ class Finders:
         later = {name: self._finders[name] for name in self.names[self.names.index(vocabulary) + 1 :]}
         if len(self.names) > 1 and hasattr(finder, "find_together"):
             finder = _SharedPass(finder, vocabulary, later, self._ahead)
-        plan = ExtractionPlan(None, finder, max(finder.side, LEAST_DECODE_SIDE), Need.OBJECTS)
+        plan = ExtractionPlan(None, finder, InputRules(max(finder.side, LEAST_DECODE_SIDE)), Need.OBJECTS)
         return ImageSet.collect(source, Extractor(plan, Models(self._options)).run(source))
 
 

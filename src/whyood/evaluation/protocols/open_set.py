@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -20,7 +19,7 @@ from whyood.evaluation.resume import open_repeatable
 from whyood.evaluation.subsets import select_classes, select_evenly
 from whyood.evaluation.training import Recipe, sort_classes
 from whyood.images import Images, Source
-from whyood.io.atomic import StrPath
+from whyood.io.atomic import StrPath, expand_home
 from whyood.models.options import Model, ModelOptions, NameList, Preprocessing
 from whyood.specs import suggest_keywords
 
@@ -170,7 +169,7 @@ def _choose_splits(splits: str | Sequence[str] | None) -> list[str]:
 def _read_listed_split(root: Images, name: str, seed: int, per_class: int | None) -> SplitSources:
     if not isinstance(root, str | os.PathLike):
         raise UsageError("without test images, data must be the path of OpenOOD's folder")
-    data, split = find_data_folder(Path(root)), SPLITS[name]
+    data, split = find_data_folder(expand_home(root)), SPLITS[name]
     folder = data / LISTS / f"osr_{split.short_name}"
 
     def read(part: str, count: int, side: str) -> Source:

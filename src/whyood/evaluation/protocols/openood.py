@@ -12,7 +12,7 @@ from whyood.evaluation.protocols.lists import CLASSIC, LARGE, LISTS, find_data_f
 from whyood.evaluation.subsets import select_classes, select_evenly
 from whyood.evaluation.training import Recipe, train_classifier
 from whyood.images import Source
-from whyood.io.atomic import StrPath
+from whyood.io.atomic import StrPath, expand_home
 from whyood.models.options import Model, ModelOptions, NameList, Preprocessing
 from whyood.specs import suggest_keywords
 
@@ -111,7 +111,7 @@ def openood(
     """
     options = ModelOptions.from_arguments(locals())
     id, detectors = id.lower().replace("-", ""), check_detectors(detectors, options)
-    splits = read_splits(Path(data), id, version, per_class, most)
+    splits = read_splits(expand_home(data), id, version, per_class, most)
     if id == "imagenet" and model is None and weights is None:
         raise UsageError("imagenet needs a trained classifier: give torchvision's ResNet-50 as --weights, or a --model")
     return evaluate(

@@ -9,16 +9,16 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageFile
 
 from whyood.errors import ImageError
-from whyood.images.decoding.depth import to_8_bits
+from whyood.images.decoding.rendering import BY_IMAGE, Rendering
 
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?|LA|[RGBA]);16[BLN]")
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
+def to_rgb(image: Image.Image, rendering: Rendering) -> Image.Image:
     """Convert to RGB, with transparent parts white. An RGB image's colour profile is ignored, as it is in training."""
-    if image.mode == "F" or image.mode.startswith("I"):
-        return _from_deep_grey(image).convert("RGB")
+    if is_deep_grey(image):
+        return _from_deep_grey(image, rendering).convert("RGB")
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         with suppress(ImageCms.PyCMSError):  # a damaged profile counts as none
             image = (
@@ -35,9 +35,14 @@ def _make_srgb_profile() -> ImageCms.ImageCmsProfile:
     return ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
 
 
-def _from_deep_grey(image: Image.Image) -> Image.Image:
+def is_deep_grey(image: Image.Image) -> bool:
+    """Tell whether an image is grey, with more than 8 bits."""
+    return image.mode == "F" or image.mode.startswith("I")
+
+
+def _from_deep_grey(image: Image.Image, rendering: Rendering) -> Image.Image:
     values = np.asarray(image)
-    levels = to_8_bits(values)
+    levels = rendering.to_8_bits(values)
     if _read_tag(image, ExifTags.Base.PhotometricInterpretation) == 0:
         levels = 255 - levels  # "white is zero", which Pillow obeys only up to 8 bits
     if isinstance(clear := image.info.get("transparency"), int):
@@ -54,7 +59,7 @@ def is_deep_colour(image: ImageFile.ImageFile) -> bool:
     )
 
 
-def from_deep_colour(image: ImageFile.ImageFile, twin: ImageFile.ImageFile) -> Image.Image:
+def from_deep_colour(image: ImageFile.ImageFile, twin: ImageFile.ImageFile, rendering: Rendering) -> Image.Image:
     """Read all 16 bits, since a 12-bit camera leaves the high 8 nearly black. `twin` is the same file, opened again."""
     grey = _get_raw_mode(image.tile[0]).startswith("LA")  # whose four bytes are read as they lie
     planes = image.tile[0].codec_name == "libtiff" and _read_tag(image, ExifTags.Base.PlanarConfiguration) == 2
@@ -65,7 +70,7 @@ def from_deep_colour(image: ImageFile.ImageFile, twin: ImageFile.ImageFile) -> I
     if planes and 0 < high[..., :3].max() < 64:  # Pillow gives the high bytes whatever is asked
         raise ImageError("a compressed TIFF of separate 16-bit planes, too dark to read: save its channels interleaved")
     values = high[..., :3].astype(np.uint16) << 8 | np.asarray(twin)[..., [1] if grey else [0, 1, 2]]
-    levels = to_8_bits(values)
+    levels = rendering.to_8_bits(values)
     if isinstance(clear := image.info.get("transparency"), tuple):
         levels[(values == clear).all(-1)] = 255
     return Image.fromarray(np.concatenate([levels, high[..., 3:]], -1))
@@ -90,8 +95,8 @@ def move_channels_last(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def from_array(array: np.ndarray) -> Image.Image:
+def from_array(array: np.ndarray, rendering: Rendering) -> Image.Image:
     """Convert an array that has its channels last. Alpha has a scale of its own."""
     if array.shape[2:] == (4,):
-        return Image.fromarray(np.dstack([to_8_bits(array[..., :3]), to_8_bits(array[..., 3])]))
-    return Image.fromarray(np.ascontiguousarray(to_8_bits(array)))
+        return Image.fromarray(np.dstack([rendering.to_8_bits(array[..., :3]), BY_IMAGE.to_8_bits(array[..., 3])]))
+    return Image.fromarray(np.ascontiguousarray(rendering.to_8_bits(array)))

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import threading
+import zlib
 from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -12,11 +13,11 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
 from whyood.errors import ImageError
-from whyood.images.decoding import colour
-from whyood.images.decoding.formats import MAX_PIXELS, open_image, raised_pixel_limit
+from whyood.images.decoding import colour, dicom, jpeg, tiff
+from whyood.images.decoding.formats import check_pixels, is_dicom, is_tiff, open_image, raised_pixel_limit
+from whyood.images.decoding.rendering import BY_IMAGE, Rendering
 from whyood.images.locations import Location, check_size, describe_cause, read_bytes
 
-MAX_SIDE = 200_000
 THUMBNAIL_SIDE = 160
 
 _TRANSPOSES = {
@@ -41,16 +42,16 @@ class Picture:
     size: tuple[int, int]
 
 
-def decode(data: Any, side: int | None = None) -> Picture:
+def decode(data: Any, side: int | None = None, rendering: Rendering = BY_IMAGE) -> Picture:
     """Decode a file, bytes, a PIL image or an array, or raise ImageError with the cause.
 
     Given the `side` that the image will be resized to, a large one is reduced, never below twice that, and a
-    JPEG while it is decoded. Of several frames or pages, the first is taken.
+    JPEG while it is decoded. Of several frames or pages, the first is taken. `rendering` scales deep pixels.
     """
-    return decode_for_sides(data, [side or 0])[side or 0]
+    return decode_for_sides(data, [side or 0], rendering)[side or 0]
 
 
-def decode_for_sides(data: Any, sides: Collection[int]) -> dict[int, Picture]:
+def decode_for_sides(data: Any, sides: Collection[int], rendering: Rendering) -> dict[int, Picture]:
     """Return what `decode` gives for each of `sides`, where 0 is the full size, sharing the work where it can."""
     if isinstance(data, Picture):
         return dict.fromkeys(sides, data)
@@ -58,28 +59,20 @@ def decode_for_sides(data: Any, sides: Collection[int]) -> dict[int, Picture]:
         raise ImageError(str(data))
     try:
         if isinstance(data, Location | bytes):
-            return _decode_file(read_encoded(data), sides)
+            return _decode_file(read_encoded(data), sides, rendering)
         if isinstance(data, np.ndarray):
             array = colour.move_channels_last(data)
             check_pixels(array.shape[1], array.shape[0])
-            data = colour.from_array(array)
+            data = colour.from_array(array, rendering)
         if not isinstance(data, Image.Image):
             raise ImageError("no image data" if data is None else f"a {type(data).__name__} is not an image")
         check_pixels(*data.size)
         data.load()
-        return _make_pictures(data, data.size, _read_orientation(data), sides)
+        return _make_pictures(colour.to_rgb(data, rendering), data.size, _read_orientation(data), sides)
     except ImageError:
         raise
     except Exception as error:  # Pillow's plugins raise many types on damaged files
         raise ImageError(describe_cause(error)) from error
-
-
-def check_pixels(width: int, height: int) -> None:
-    """Raise ImageError for an image that is empty or past the size limits."""
-    if not 0 < width * height <= MAX_PIXELS or max(width, height) > MAX_SIDE:
-        raise ImageError(
-            f"{width} x {height} pixels is outside the limits of 1 to {MAX_PIXELS:,} pixels and {MAX_SIDE:,} a side"
-        )
 
 
 def read_encoded(data: Location | bytes) -> bytes:
@@ -90,7 +83,22 @@ def read_encoded(data: Location | bytes) -> bytes:
     return data
 
 
-def _decode_file(encoded: bytes, sides: Collection[int]) -> dict[int, Picture]:
+def _decode_file(encoded: bytes, sides: Collection[int], rendering: Rendering) -> dict[int, Picture]:
+    if is_dicom(encoded):
+        image = dicom.read_dicom(encoded, rendering)
+        return _make_pictures(colour.to_rgb(image, rendering), image.size, 1, sides)
+    if rendering.all_channels and is_tiff(encoded) and (found := tiff.read_channels(encoded, rendering)):
+        image, orientation = found
+        return _make_pictures(colour.to_rgb(image, rendering), image.size, orientation, sides)
+    try:
+        return _decode_with_pillow(encoded, sides, rendering)
+    except OSError:
+        if not (encoded.startswith(b"\xff\xd8") and jpeg.lacks_only_end(encoded)):
+            raise
+        return _decode_with_pillow(encoded + jpeg.END, sides, rendering)
+
+
+def _decode_with_pillow(encoded: bytes, sides: Collection[int], rendering: Rendering) -> dict[int, Picture]:
     """Decode a JPEG once for each scale that `sides` call for, and any other format once."""
     scales: dict[tuple[int, int], tuple[ImageFile.ImageFile, list[int]]] = {}
     for side in sides:
@@ -107,17 +115,16 @@ def _decode_file(encoded: bytes, sides: Collection[int]) -> dict[int, Picture]:
                 stack.enter_context(_one_huge)
                 stack.enter_context(raised_pixel_limit)
             deep = colour.is_deep_colour(image)
-            pixels = colour.from_deep_colour(image, open_image(io.BytesIO(encoded))) if deep else image
+            pixels = colour.from_deep_colour(image, open_image(io.BytesIO(encoded)), rendering) if deep else image
             image.load()  # which turns a TIFF upright, and clears its tag
-            pictures |= _make_pictures(pixels, size, _read_orientation(image), served)
+            pictures |= _make_pictures(colour.to_rgb(pixels, rendering), size, _read_orientation(image), served)
     return pictures
 
 
 def _make_pictures(
     image: Image.Image, size: tuple[int, int], orientation: int, sides: Collection[int]
 ) -> dict[int, Picture]:
-    """Turn a loaded image upright and into RGB, and reduce it for each of `sides`."""
-    image = colour.to_rgb(image)
+    """Turn an RGB image upright, and reduce it for each of `sides`."""
     if orientation in _TRANSPOSES:
         image = image.transpose(_TRANSPOSES[orientation])
     pictures: dict[int, Picture] = {}
@@ -160,3 +167,10 @@ def make_thumbnail(image: Image.Image, side: int = THUMBNAIL_SIDE) -> bytes:
     # Tiny images are shown enlarged, where compression blocks would hide the content.
     small.save(encoded, "JPEG", quality=95 if max(size) <= 64 else 78)
     return encoded.getvalue()
+
+
+def compute_checksum(data: Any) -> int | None:
+    """Compute a CRC of a file's bytes, a PIL image or an array, to tell later whether it has changed."""
+    if isinstance(data, Image.Image | np.ndarray):
+        data = data.tobytes()
+    return zlib.crc32(data) if isinstance(data, bytes) else None

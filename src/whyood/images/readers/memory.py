@@ -14,8 +14,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset, default_collate
 
 from whyood.errors import ImageError, UsageError, join_first
-from whyood.images.decoding.decode import check_pixels
-from whyood.images.decoding.formats import FORMATS
+from whyood.images.decoding.formats import FORMATS, check_pixels
 from whyood.images.locations import describe_cause
 from whyood.images.readers.columns import IMAGES, LABELS, Columns, as_text, find_column
 from whyood.images.sample import Sample, Source

@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from whyood.detectors.patch import Region
+from whyood.extraction import inputs
 from whyood.report.sections import Section, Tile, TileRow
 
 _SIDE = 224
@@ -33,10 +34,7 @@ def draw(evidence: Region, picture: Image.Image | None) -> list[Section]:
 
 def find_seen_box(evidence: Region, picture: Image.Image) -> np.ndarray:
     """The part of the frame that the model saw: (left, top) and (right, bottom), as shares of its size."""
-    seen = np.ones(2)
-    if evidence.preprocess is not None:
-        seen = np.array(evidence.preprocess.size[::-1]) / evidence.preprocess.resize_image(picture).size
-    return np.stack([1 - seen, 1 + seen]) / 2
+    return inputs.find_seen_box(evidence.preprocess, picture) if evidence.preprocess else np.array([[0, 0], [1, 1]])
 
 
 def _find_close_up_box(evidence: Region, picture: Image.Image) -> np.ndarray:

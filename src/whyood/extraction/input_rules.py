@@ -1,0 +1,18 @@
+"""What a monitor settles about its inputs when it is fitted, and then applies to every image."""
+
+from dataclasses import dataclass
+
+from whyood.images.decoding.rendering import BY_IMAGE, Rendering
+
+LEAST_DECODE_SIDE = 160
+
+
+@dataclass(frozen=True)
+class InputRules:
+    """How images are decoded for a monitor's models."""
+
+    decode_side: int = LEAST_DECODE_SIDE
+    """The side that an image is decoded for to take its digest. No model gets it smaller."""
+    rendering: Rendering = BY_IMAGE
+    only_preprocessed: bool = False
+    """Whether the model's preprocessing is unknown, so that it can be given only tensors that the caller has made."""
