@@ -1,5 +1,6 @@
 """Finding the objects in an image: with a transformers model, or in a file of another detector's results."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ def open_finder(
     if detections is not None:
         if model is not None:
             raise UsageError("give an object model or a detections file, not both")
-        return FileFinder.open(Path(detections), words)
+        return FileFinder.open(_expand_home(detections), words)
     from whyood.models.objects.loading import open_model  # transformers takes seconds to import
 
     return open_model(str(model or DEFAULT_MODEL), words, device, precision)
@@ -53,7 +54,7 @@ def restore_finder(
 ) -> ObjectFinder:
     """The finder whose `state()` this is. One that read a file needs `detections` for the new images."""
     if state["kind"] == "file":
-        return FileFinder.restore(state, None if detections is None else Path(detections))
+        return FileFinder.restore(state, None if detections is None else _expand_home(detections))
     if detections is not None:
         raise UsageError(
             f"this monitor finds objects with {state['model']}, and its threshold doesn't hold for another "
@@ -62,6 +63,10 @@ def restore_finder(
     from whyood.models.objects.loading import restore_model
 
     return restore_model(state, device, precision)
+
+
+def _expand_home(path: StrPath) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on a file whose name starts with ~)
 
 
 __all__ = ["DEFAULT_MODEL", "Vocabulary", "open_finder", "read_vocabulary", "restore_finder"]

@@ -55,7 +55,10 @@ class ModelFinder:
     def cache_key(self) -> str:
         """A key that differs wherever the detections could."""
         settings = (self.origin.digest, self.vocabulary, self.side, self.threshold, str(self.dtype), self.device.type)
-        return hashlib.sha256(json.dumps([_VERSION, *settings]).encode()).hexdigest()
+        key = hashlib.sha256(json.dumps([_VERSION, *settings]).encode())
+        for tensor in self._learned().values():  # the same names may have been encoded by another tokenizer
+            key.update(tensor.half().numpy().tobytes())
+        return key.hexdigest()
 
     def prepare(self, image: Image.Image, size: tuple[int, int], path: str) -> FinderInput:
         """Turn one image into the model's input."""

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 from transformers import AutoTokenizer
 
 from whyood.errors import UsageError, WhyoodError
+from whyood.models.loading.hub import TOKENIZER_FILES, fetch_part
 from whyood.models.objects.base import FinderInput, FinderOrigin, ModelFinder
 from whyood.models.runtime.devices import use_precision
 from whyood.signals.detections import Detections
@@ -46,9 +46,7 @@ class OwlFinder(ModelFinder):
         if self.side % vision.patch_size:
             raise UsageError(f"side must be a multiple of {vision.patch_size} for {origin.name}, not {self.side}")
 
-        self._queries = (_encode_names(towers.to(device), origin.folder, names) if queries is None else queries).to(
-            device
-        )
+        self._queries = (_encode_names(towers.to(device), origin, names) if queries is None else queries).to(device)
         # A repeated name would find each object twice.
         first = {name.casefold(): place for place, name in reversed(list(enumerate(names)))}
         self._distinct = torch.tensor([first[name.casefold()] == n for n, name in enumerate(names)], device=device)
@@ -112,10 +110,26 @@ def _compute_box_bias(cells: int, trained: int) -> Tensor:
     return (prior + 1e-4).log() - (1e-4 - prior).log1p()
 
 
+def _load_tokenizer(origin: FinderOrigin) -> Any:
+    """Load the model's tokenizer. Without its files, transformers would make one that knows no word."""
+    if not fetch_part(origin.name, origin.folder, TOKENIZER_FILES):
+        raise WhyoodError(
+            f"the model {origin.name} lacks its tokenizer, and can't read names: add tokenizer.json, or vocab.json "
+            "and merges.txt, from the model that it was made from"
+        )
+    tokenizer = AutoTokenizer.from_pretrained(origin.folder, trust_remote_code=False)
+    if tokenizer.unk_token_id in tokenizer(_PROMPT.format("cat"), add_special_tokens=False)["input_ids"]:
+        raise WhyoodError(
+            f"the tokenizer of {origin.name} is empty, and can't read names: replace its files with those of the "
+            "model that it was made from"
+        )
+    return tokenizer
+
+
 @torch.no_grad()
-def _encode_names(towers: Any, folder: Path, names: Sequence[str]) -> Tensor:
+def _encode_names(towers: Any, origin: FinderOrigin, names: Sequence[str]) -> Tensor:
     """A text embedding for each name. Each is a query of its own, so a long list loses none."""
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer = _load_tokenizer(origin)
     tokens = tokenizer([_PROMPT.format(name.lower()) for name in names], verbose=False)["input_ids"]
     limit = towers.config.text_config.max_position_embeddings
     by_length: dict[int, list[int]] = {}
