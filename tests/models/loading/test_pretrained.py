@@ -1,6 +1,8 @@
 """Published models give what their own libraries give, with their own preprocessing."""
 
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,14 +11,11 @@ import torch
 import transformers
 from PIL import Image
 from sklearn.datasets import load_sample_image
-from torchvision import transforms
-from torchvision.models import ResNet50_Weights
-from torchvision.transforms import v2
 
 from whyood import Preprocess, WhyoodError
 from whyood.models.backbone import open_backbone, restore_backbone
-from whyood.models.loading.foreign_preprocess import from_torchvision, from_transformers
 from whyood.models.loading.hub import fetch_model
+from whyood.models.loading.image_processor import from_transformers
 from whyood.models.options import ModelOptions
 from whyood.models.runtime.devices import relative_error
 from whyood.signals.signals import Need
@@ -55,41 +54,13 @@ def test_the_default_model_sees_the_whole_frame(photo):
     assert relative_error(signals.maps.flatten(2).mT, tokens[:, 1:]) < 1e-4
 
 
-@pytest.mark.parametrize(
-    "processor",
-    [
-        lambda: transformers.ViTImageProcessor(),
-        lambda: transformers.ConvNextImageProcessor(size={"shortest_edge": 224}, crop_pct=0.875),
-        lambda: transformers.ConvNextImageProcessor(size={"shortest_edge": 384}),
-        lambda: transformers.BitImageProcessor(size={"shortest_edge": 256}),
-        lambda: transformers.DeiTImageProcessor(),
-    ],
-)
-def test_image_processors(processor, photo):
-    photo = photo.crop((0, 0, 400, 320))  # transformers rounds an odd margin down, and torchvision to even
-    preprocess = from_transformers(processor().to_dict())
-    expected = processor()(photo, return_tensors="pt")["pixel_values"][0]
-    assert relative_error(preprocess.normalise(preprocess(photo)), expected) < 0.02
-
-
-@pytest.mark.parametrize(
-    "transform",
-    [
-        ResNet50_Weights.IMAGENET1K_V2.transforms(),
-        transforms.Compose([transforms.Resize(70), transforms.CenterCrop(64), transforms.ToTensor()]),
-        transforms.Compose([transforms.Grayscale(), transforms.Resize((20, 30)), transforms.ToTensor()]),
-        v2.Compose([v2.Resize((32, 32)), v2.ToImage(), v2.ToDtype(torch.float32, True), v2.Normalize([0.5], [0.2])]),
-    ],
-)
-def test_torchvision_transforms(transform, photo):
-    preprocess = from_torchvision(transform)
-    assert relative_error(preprocess.normalise(preprocess(photo)), transform(photo)) < 1e-5
-    assert Preprocess.parse(str(preprocess)) == preprocess
-
-
-def test_a_random_transform_is_refused():
-    with pytest.raises(WhyoodError, match="RandomHorizontalFlip"):
-        from_torchvision(transforms.Compose([transforms.Resize(32), transforms.RandomHorizontalFlip()]))
+@pytest.mark.download
+def test_the_default_model_starts_without_transformers_and_agrees_with_its_processor():
+    program = "import sys; from whyood.models.backbone import open_backbone as o; print(o().network.preprocess)"
+    program += "; assert 'transformers' not in sys.modules"
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    processor = transformers.AutoImageProcessor.from_pretrained(fetch_model("facebook/dinov2-small")[0])
+    assert Preprocess.parse(printed.strip()) == from_transformers(processor, whole_frame=True)
 
 
 VIT = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64, "image_size": 48}
@@ -129,3 +100,10 @@ def test_a_text_model_is_refused(tmp_path):
     transformers.BertModel(transformers.BertConfig(**VIT, vocab_size=10)).save_pretrained(tmp_path)
     with pytest.raises(WhyoodError, match="as an image model: it takes input_ids"):
         open_backbone(tmp_path)
+
+
+def test_a_folder_may_be_named_from_the_home_folder(tmp_path, monkeypatch):
+    transformers.ViTModel(transformers.ViTConfig(**VIT)).save_pretrained(tmp_path / "model")
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    assert open_backbone("~/model", preprocess="size=48").origin.name == "model"

@@ -3,16 +3,26 @@
 Importing transformers' own takes longer than scoring a hundred images. Modules are named as in the checkpoint.
 """
 
+import json
 from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import gelu, interpolate, scaled_dot_product_attention
 
+from whyood.models.preprocess import Preprocess
+
 _PLAIN = {"architectures": ["Dinov2Model"], "hidden_act": "gelu"}
+_PLAIN_PROCESSOR = {
+    "image_processor_type": "BitImageProcessor",
+    "rescale_factor": 1 / 255,
+    **dict.fromkeys(("do_resize", "do_center_crop", "do_rescale", "do_normalize", "do_convert_rgb"), True),
+}
+_PROCESSOR_SETTINGS = {"size", "crop_size", "resample", "image_mean", "image_std"}
 
 
 def load_dinov2(folder: Path, config: dict[str, Any]) -> nn.Module | None:
@@ -30,6 +40,19 @@ def load_dinov2(folder: Path, config: dict[str, Any]) -> nn.Module | None:
         return None
     model.model.load_state_dict(weights, assign=True)
     return model
+
+
+def read_dinov2_preprocess(folder: Path) -> Preprocess | None:
+    """Read DINOv2's preprocessing, for the whole frame; or None if the folder has another kind of image processor."""
+    if (folder / "processor_config.json").is_file():
+        return None
+    config = json.loads((folder / "preprocessor_config.json").read_bytes())
+    fixed = {key: value for key, value in config.items() if key not in _PROCESSOR_SETTINGS}
+    if fixed != _PLAIN_PROCESSOR or not set(config) >= _PROCESSOR_SETTINGS or not isinstance(config["crop_size"], dict):
+        return None
+    size = config["crop_size"]["height"], config["crop_size"]["width"]
+    interpolation = Image.Resampling(config["resample"]).name.lower()
+    return Preprocess(size, None, interpolation, config["image_mean"], config["image_std"])
 
 
 class _Dinov2(nn.Module):

@@ -9,8 +9,8 @@ import torch
 import transformers
 
 from whyood.errors import UsageError, WhyoodError, first_line, join_first
-from whyood.models.loading.hub import fetch_model, read_model_files
-from whyood.models.loading.pretrained import quiet_transformers
+from whyood.models.loading.hub import PROCESSOR_FILES, fetch_model, fetch_part, read_model_files
+from whyood.models.loading.pretrained import load_image_processor, quiet_transformers
 from whyood.models.objects.base import FinderOrigin, ModelFinder
 from whyood.models.objects.detr import DetrFinder
 from whyood.models.objects.owl import OwlFinder
@@ -79,7 +79,10 @@ def _build_finder(
     device = pick_device(device_name)
     dtype = pick_dtype(precision, device)
     try:
-        model, processor = _load_model(folder)
+        model = _load_model(folder)
+        if not fetch_part(name, folder, PROCESSOR_FILES):
+            raise WhyoodError(f"the model {name} lacks preprocessor_config.json, which says how its inputs are made")
+        processor = load_image_processor(folder)
         # The names are saved encoded, so the tokenizer is not.
         origin = FinderOrigin(
             name, revision, hash_weights(model), folder, None if revision else read_model_files(folder)
@@ -93,7 +96,7 @@ def _build_finder(
     return DetrFinder(model, processor, origin, device, dtype, names, **settings)
 
 
-def _load_model(folder: Path) -> tuple[Any, Any]:
+def _load_model(folder: Path) -> Any:
     with quiet_transformers():
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if config.model_type in _OWLS:
@@ -107,5 +110,4 @@ def _load_model(folder: Path) -> tuple[Any, Any]:
         )
         if report["missing_keys"]:
             raise ValueError(f"its weights lack {join_first(sorted(report['missing_keys']))}")
-        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-    return model.eval().requires_grad_(False), processor
+    return model.eval().requires_grad_(False)
