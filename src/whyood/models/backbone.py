@@ -17,6 +17,7 @@ from whyood.models.loading import user_model
 from whyood.models.loading.checkpoint import Weights, load_strictly, read_weights, resize_first_and_last, strip_prefix
 from whyood.models.loading.foreign_preprocess import choose_preprocess
 from whyood.models.loading.hub import fetch_model, read_model_files
+from whyood.models.loading.pooling import get_pooling, set_pooling
 from whyood.models.loading.pretrained import LoadedModel, load_folder
 from whyood.models.network import Network
 from whyood.models.options import Model, ModelOptions, Preprocessing
@@ -74,6 +75,7 @@ class Backbone:
         network = self.network
         parts = (self.origin.kind, self.origin.revision, self.digest, network.preprocess, network.dtype)
         key = hashlib.sha256(repr((*parts, network.device.type, network.layers.head, network.layers.map)).encode())
+        key.update(repr(get_pooling(network.module)).encode())
         if self.origin.local:  # the same weights may sit in other code
             key.update(network.fingerprint.half().numpy().tobytes())
         return key.hexdigest()
@@ -87,6 +89,7 @@ class Backbone:
             "preprocess": asdict(network.preprocess),
             "head_layer": layers.head,
             "map_layer": layers.map and layers.map.name,
+            "pooling": get_pooling(network.module),
             "fingerprint": network.fingerprint,
             "precision": format_dtype(network.dtype),
         }
@@ -139,7 +142,12 @@ def load_backbone(options: ModelOptions) -> Backbone:
         dtype = torch.float32  # as in production, so that the model's own features and logits can be scored
     network = Network(
         loaded.module,
-        choose_preprocess(options.preprocess, loaded.preprocess),
+        choose_preprocess(
+            options.preprocess,
+            loaded.preprocess,
+            fault=loaded.preprocess_fault,
+            retrained=None if origin.weights is None else loaded.module,
+        ),
         device=device,
         dtype=dtype,
         head_layer=options.head_layer,
@@ -163,6 +171,7 @@ def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
     digest = hash_weights(loaded.module)
     if digest != state["digest"]:
         raise WhyoodError(f"these are not the weights of {origin.name} that the monitor was fitted with: fit it again")
+    set_pooling(loaded.module, state.get("pooling"))
     preprocess = Preprocess(**state["preprocess"])
     if choose_preprocess(options.preprocess, preprocess) != preprocess:
         raise UsageError(f"the monitor was fitted with --preprocess {preprocess}: leave the option out, or fit again")
