@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from tests import toys
-from whyood import Monitor
+from whyood import Monitor, UsageError
 from whyood.report.layout import lay_out
 
 RESNET = "timm/resnet18.a1_in1k"
@@ -49,3 +49,16 @@ def test_a_tensor_with_another_normalisation_gets_an_error(toy_monitor):
     noise = 0.3 * torch.randn(right.shape, generator=torch.Generator().manual_seed(0))
     for fine in (right, right.bfloat16(), right + noise, torch.zeros_like(right)):
         assert not toy_monitor.score(fine, preprocessed=True).failed
+
+
+def test_tensors_need_no_preprocess_and_then_no_other_input_is_taken(tmp_path):
+    normal, new = toys.inputs(toys.pictures(60)[0]), toys.inputs(toys.pictures(4, 700, ["red", "odd"])[0])
+    Monitor(toys.classifier(), "energy").fit(normal, preprocessed=True, unseen=True).save(tmp_path / "monitor")
+    monitor = Monitor.load(tmp_path / "monitor", toys.Net())
+    with torch.no_grad():
+        expected = -toys.classifier()(new).logsumexp(1)
+    np.testing.assert_allclose(monitor.score(new, preprocessed=True).scores, expected, rtol=1e-3)
+    with pytest.raises(UsageError, match="takes only such tensors"):
+        monitor.score(toys.picture(1))
+    with pytest.raises(UsageError, match="say how this model's inputs are made"):
+        Monitor(toys.classifier()).fit(toys.pictures(60)[0], unseen=True)

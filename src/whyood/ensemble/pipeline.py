@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from whyood.ensemble.class_space import read_head_names, uses_model_head
 from whyood.ensemble.detector_set import (
@@ -16,13 +17,15 @@ from whyood.ensemble.detector_set import (
 from whyood.extraction.extractor import Extractor
 from whyood.extraction.image_set import NO_LABEL, ImageSet
 from whyood.extraction.input_rules import LEAST_DECODE_SIDE, InputRules
-from whyood.extraction.inputs import Change
+from whyood.extraction.inputs import Change, estimate_preprocess
 from whyood.extraction.plan import ExtractionPlan
 from whyood.extraction.record import Batch
 from whyood.images import Images, Source, open_source
 from whyood.images.decoding.survey import settle_rendering
 from whyood.images.preview import Preview
+from whyood.images.sample import Preprocessed
 from whyood.models.loading.class_names import match_labels
+from whyood.models.loading.foreign_preprocess import UnknownPreprocessError
 from whyood.models.opening import Models, open_models
 from whyood.models.options import ModelOptions
 from whyood.signals.signals import Need
@@ -77,15 +80,22 @@ def open_pipeline(
     options = options or ModelOptions()
     chosen = detectors if isinstance(detectors, DetectorSet) else parse_detectors(detectors, None, options)
     members = chosen.members.values()
-    models = open_models(options, with_backbone=needs_backbone(members), with_finder=needs_finder(members))
+    open_with = partial(open_models, with_backbone=needs_backbone(members), with_finder=needs_finder(members))
+    tensors = [sample.data for sample in normal.first if isinstance(sample.data, Preprocessed)] if normal else []
+    try:
+        models, only_preprocessed = open_with(options), False
+    except UnknownPreprocessError:
+        if not tensors:
+            raise
+        models, only_preprocessed = open_with(replace(options, preprocess=estimate_preprocess(tensors))), True
     if models.backbone:
         read_head_names(models.backbone, options)  # a bad list fails now, and not after the images are read
     guarding = _is_guarding(models, chosen, normal)
-    if not guarding and options.preprocess is None:
+    if not guarding and options.preprocess is None and not tensors:
         models = models.without_crop()
     chosen = resolve_detectors(chosen, models, guarding=guarding)
     rendering = settle_rendering(normal.sample_for_windows() if normal else ())
-    return Pipeline.of(models, chosen, InputRules(_choose_decode_side(models, chosen), rendering))
+    return Pipeline.of(models, chosen, InputRules(_choose_decode_side(models, chosen), rendering, only_preprocessed))
 
 
 def _is_guarding(models: Models, detectors: DetectorSet, normal: Preview | None) -> bool:

@@ -1,14 +1,15 @@
 """The one place where a decoded image becomes a model's input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
-from whyood.errors import ImageError
+from whyood.errors import ImageError, UsageError
 from whyood.images import Picture
 from whyood.images.sample import Preprocessed
 from whyood.models.objects.finder import ObjectFinder
@@ -54,6 +55,19 @@ def recover_pixels(given: Preprocessed, preprocess: Preprocess) -> Tensor:
     if given.tensor.shape != shape:
         raise ImageError(f"a preprocessed tensor must have the shape {shape}, not {tuple(given.tensor.shape)}")
     return preprocess.denormalise(given.tensor)
+
+
+def estimate_preprocess(tensors: Sequence[Preprocessed]) -> Preprocess:
+    """Make settings under which some model inputs run from black to white, so that they can be shown as pictures."""
+    shape = tensors[0].tensor.shape
+    if len(shape) != 3 or shape[0] not in (1, 3):
+        raise UsageError(f"a preprocessed tensor must be (1 or 3 channels, height, width), not {tuple(shape)}")
+    values = torch.stack([given.tensor for given in tensors if given.tensor.shape == shape]).nan_to_num(0, 0, 0)
+    low, high = values.amin((0, 2, 3)), values.amax((0, 2, 3))
+    std = 1 / torch.where(high > low, high - low, 1)
+    return Preprocess(
+        (shape[1], shape[2]), mean=tuple((-low * std).tolist()), std=tuple(std.tolist()), channels=shape[0]
+    )
 
 
 def check_normalisation(given: Preprocessed, pixels: Tensor, preprocess: Preprocess) -> None:

@@ -32,6 +32,10 @@ def describe_fit(
         network = models.backbone.network
         precision = format_dtype(network.dtype)
         facts |= {"Model": f"{models.backbone.origin.name}, in {precision}", "Input": str(network.preprocess)}
+        if pipeline.plan.rules.only_preprocessed:
+            facts["Input"] = (
+                f"tensors of {network.preprocess.size[0]} x {network.preprocess.size[1]} that you have made"
+            )
         if network.preprocess.resize and (seen := _measure_seen_share(network.preprocess, preview)):
             facts["Cropped"] = f"the model sees the middle {seen:.0%} of a normal image, and nothing outside it counts"
     if windows := pipeline.plan.rules.rendering.windows:

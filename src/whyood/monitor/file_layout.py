@@ -90,9 +90,11 @@ _BACKBONE = {
         "mean": _NUMBERS,
         "std": _NUMBERS,
         "channels": int,
+        **dict.fromkeys(("colour", "rounding", "aspect"), _Optional(str)),
     },
     "head_layer": _NoneOr(str),
     "map_layer": _NoneOr(str),
+    "pooling": _Optional(_NoneOr(_is_one_of("first", "mean"))),
     "fingerprint": Tensor,
     "precision": _is_one_of(*PRECISIONS),
 }

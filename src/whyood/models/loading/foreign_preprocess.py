@@ -9,7 +9,9 @@ from whyood.errors import UsageError
 from whyood.models.loading.compose import from_torchvision
 from whyood.models.preprocess import Preprocess
 
-__all__ = ["choose_preprocess", "from_timm", "from_torchvision"]
+
+class UnknownPreprocessError(UsageError):
+    """Neither the user nor the model says how its inputs are made."""
 
 
 def choose_preprocess(
@@ -32,7 +34,7 @@ def choose_preprocess(
     if given is not None:
         return Preprocess.parse(given, own)
     if own is None:
-        raise UsageError(
+        raise UnknownPreprocessError(
             "say how this model's inputs are made, as in --preprocess imagenet or --preprocess "
             "size=32,mean=0.5,std=0.5 (preprocess= in Python)"
         )

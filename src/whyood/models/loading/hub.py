@@ -11,6 +11,7 @@ from huggingface_hub import errors
 from huggingface_hub.utils import validate_repo_id
 
 from whyood.errors import WhyoodError, first_line, join_first
+from whyood.io.atomic import expand_home
 
 # The ways in which each part may be stored, the usual one first.
 FileSets = Sequence[Sequence[str]]
@@ -30,7 +31,7 @@ def fetch_model(model: str, revision: str | None = None) -> tuple[Path, str | No
 
     A cached copy that has those is used without asking the hub, and one that lacks some is completed.
     """
-    folder = Path(os.path.expanduser(model))  # noqa: PTH111 (Path's raises on a name that only starts with ~)
+    folder = expand_home(model)
     if folder.is_dir():
         revision = None
     else:

@@ -17,7 +17,8 @@ from whyood.models.loading.checkpoint import (
     resize_first_and_last,
     strip_prefix,
 )
-from whyood.models.loading.foreign_preprocess import from_timm, from_torchvision
+from whyood.models.loading.compose import from_torchvision
+from whyood.models.loading.foreign_preprocess import from_timm
 from whyood.models.loading.pretrained import LoadedModel
 from whyood.specs import import_user_code
 

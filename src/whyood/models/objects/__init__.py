@@ -1,12 +1,10 @@
 """Finding the objects in an image: with a transformers model, or in a file of another detector's results."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from whyood.errors import UsageError
-from whyood.io.atomic import StrPath
+from whyood.io.atomic import StrPath, expand_home
 from whyood.models.objects.coco_file import FileFinder
 from whyood.models.objects.finder import ObjectFinder
 from whyood.models.objects.vocabulary import Vocabulary, read_vocabulary
@@ -43,7 +41,7 @@ def open_finder(
     if detections is not None:
         if model is not None:
             raise UsageError("give an object model or a detections file, not both")
-        return FileFinder.open(_expand_home(detections), words)
+        return FileFinder.open(expand_home(detections), words)
     from whyood.models.objects.loading import open_model  # transformers takes seconds to import
 
     return open_model(str(model or DEFAULT_MODEL), words, device, precision)
@@ -54,7 +52,7 @@ def restore_finder(
 ) -> ObjectFinder:
     """The finder whose `state()` this is. One that read a file needs `detections` for the new images."""
     if state["kind"] == "file":
-        return FileFinder.restore(state, None if detections is None else _expand_home(detections))
+        return FileFinder.restore(state, None if detections is None else expand_home(detections))
     if detections is not None:
         raise UsageError(
             f"this monitor finds objects with {state['model']}, and its threshold doesn't hold for another "
@@ -63,10 +61,6 @@ def restore_finder(
     from whyood.models.objects.loading import restore_model
 
     return restore_model(state, device, precision)
-
-
-def _expand_home(path: StrPath) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on a file whose name starts with ~)
 
 
 __all__ = ["DEFAULT_MODEL", "Vocabulary", "open_finder", "read_vocabulary", "restore_finder"]
