@@ -59,6 +59,11 @@ def test_labels_that_dont_fit_the_head_are_named(labels, options, message):
         fitted(labels, **options)
 
 
+@pytest.mark.parametrize("names", [("8", "9", "10"), ("10", "8", "9"), ("size2", "size10", "size11"), ("a", "B", "c")])
+def test_labels_may_be_in_timms_or_torchvisions_order(names):
+    assert [row["predicted_class"] for row in fitted(renamed(*names)).score(IMAGES)] == renamed(*names)
+
+
 def test_a_single_sigmoid_logit_becomes_two_classes():
     model = toys.classifier()
     weight, bias = model.head.weight.detach(), model.head.bias.detach()

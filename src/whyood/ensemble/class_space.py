@@ -1,6 +1,7 @@
 """Deciding which one head owns the classes: the model's own, a linear probe, or none."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -115,13 +116,15 @@ def _use_model_head(images: ImageSet, head: Head, names: Names) -> tuple[ClassSp
 
 
 def _list_orders(labels: list[str], names: Names, outputs: int) -> list[list[int]]:
-    """Each way in which the labels could name outputs. Sorted order is that of torchvision's ImageFolder."""
+    """List each way in which the labels could name outputs. torchvision sorts them as text, and timm naturally."""
     matched = match_labels(labels, names)
     orders = [[matched[label] for label in labels]] if labels and len(matched) == len(labels) else []
     if not orders and labels and all(label.isdecimal() and int(label) < outputs for label in labels):
         orders.append([int(label) for label in labels])
     if not names and len(labels) == outputs:
-        orders.append(list(range(outputs)))
+        for in_order in (labels, sorted(labels), sorted(labels, key=_split_numbers)):
+            numbers = {label: number for number, label in enumerate(in_order)}
+            orders.append([numbers[label] for label in labels])
     if orders or len(labels) < 2:
         return orders
     if names:
@@ -134,6 +137,11 @@ def _list_orders(labels: list[str], names: Names, outputs: int) -> list[list[int
         f"the labels don't fit the model's head: it has {outputs} outputs, and the images have {len(labels)} "
         f"classes ({join_first(labels)}); {_ADVICE}"
     )
+
+
+def _split_numbers(label: str) -> list[str | int]:
+    """Make the key of natural order, which ignores case and puts `a2` before `a10`."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", label.lower())]
 
 
 def _check_agreement(counts: np.ndarray, order: list[int], labels: list[str], classes: list[str]) -> None:
