@@ -1,20 +1,29 @@
 """Opening whatever model a user names, and getting the same one back from a saved monitor."""
 
+import gc
 import hashlib
 import logging
 import os
 import tempfile
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from whyood.errors import UsageError, WhyoodError
 from whyood.io.atomic import StrPath
 from whyood.models.loading import user_model
-from whyood.models.loading.checkpoint import Weights, load_strictly, read_weights, resize_first_and_last, strip_prefix
+from whyood.models.loading.architecture import (
+    LoadSettings,
+    UserWeights,
+    find_pretrained_id,
+    load_architecture,
+    load_into_published,
+)
+from whyood.models.loading.checkpoint import Weights, read_checkpoint
 from whyood.models.loading.foreign_preprocess import choose_preprocess
 from whyood.models.loading.hub import fetch_model, read_model_files
 from whyood.models.loading.pretrained import LoadedModel, load_folder
@@ -62,6 +71,7 @@ class Backbone:
     names: tuple[tuple[str, ...], ...]
     """All the names of each of the head's outputs, where the model knows them."""
     digest: str
+    settings: LoadSettings = field(default_factory=LoadSettings)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -89,6 +99,7 @@ class Backbone:
             "map_layer": layers.map and layers.map.name,
             "fingerprint": network.fingerprint,
             "precision": format_dtype(network.dtype),
+            **asdict(self.settings),
         }
 
 
@@ -120,7 +131,8 @@ def open_backbone(
         The backbone. Its `network` runs the model, and `network.head` is the model's own linear head, or None.
 
     Raises:
-        WhyoodError: The model or the weights can't be read, or don't fit each other.
+        WhyoodError: The model or the weights can't be read, or don't fit each other; or the model's answer for an
+            image is random, or depends on its batch.
 
     Example:
         >>> network = open_backbone("timm/resnet18.a1_in1k").network
@@ -133,8 +145,8 @@ def load_backbone(options: ModelOptions) -> Backbone:
     """Open the image model that `options` describe."""
     device = pick_device(options.device)
     dtype = pick_dtype(options.precision, device)
-    weights = None if options.weights is None else read_weights(options.weights)
-    loaded, origin = _load_model(DEFAULT_MODEL if options.model is None else options.model, weights)
+    weights = None if options.weights is None else UserWeights(read_checkpoint(options.weights), options.preprocess)
+    loaded, origin, settings = _load_model(DEFAULT_MODEL if options.model is None else options.model, weights)
     if options.precision == "auto" and origin.weights is not None:
         dtype = torch.float32  # as in production, so that the model's own features and logits can be scored
     network = Network(
@@ -146,8 +158,22 @@ def load_backbone(options: ModelOptions) -> Backbone:
         map_layer=options.map_layer,
         headless=loaded.headless,
     )
+    network.check_repeatable()
+    if origin.local and network.head is None:
+        _log_missing_head(loaded, origin.name)
     names = loaded.names if network.head is not None and len(network.head) == len(loaded.names) else ()
-    return Backbone(network, origin, names, hash_weights(loaded.module))
+    return Backbone(network, origin, names, hash_weights(loaded.module), settings)
+
+
+def _log_missing_head(loaded: LoadedModel, name: str) -> None:
+    if loaded.headless or not any(isinstance(layer, nn.Linear) for layer in loaded.module.modules()):
+        log.info("%s has no head, so its output is used as features.", name)
+    else:
+        log.warning(
+            "No head was found in %s, since no linear layer's W·h + b gives its output. The output is used as "
+            "features, and the model's own classes are not used.",
+            name,
+        )
 
 
 def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
@@ -155,15 +181,17 @@ def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
     origin, device = ModelOrigin(**state["origin"]), pick_device(options.device)
     saved = PRECISIONS[state["precision"]]
     dtype = saved if options.precision == "auto" else pick_dtype(options.precision, device)
-    weights = origin.weights if options.weights is None else read_weights(options.weights)
-    if options.model is not None:
-        loaded, _ = _load_model(options.model, weights)
-    else:
-        loaded = _reload_model(origin, weights)
+    preprocess = Preprocess(**state["preprocess"])
+    settings = LoadSettings(**{item.name: state[item.name] for item in fields(LoadSettings) if item.name in state})
+    weights = None
+    if options.weights is not None:
+        weights = UserWeights(read_checkpoint(options.weights), preprocess, settings)
+    elif origin.weights is not None:
+        weights = UserWeights({"": origin.weights}, preprocess, settings)
+    loaded = _reload_model(origin, weights) if options.model is None else _load_model(options.model, weights)[0]
     digest = hash_weights(loaded.module)
     if digest != state["digest"]:
         raise WhyoodError(f"these are not the weights of {origin.name} that the monitor was fitted with: fit it again")
-    preprocess = Preprocess(**state["preprocess"])
     if choose_preprocess(options.preprocess, preprocess) != preprocess:
         raise UsageError(f"the monitor was fitted with --preprocess {preprocess}: leave the option out, or fit again")
     network = Network(
@@ -188,54 +216,61 @@ def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
             format_dtype(network.dtype),
             f"fit again with --precision {format_dtype(network.dtype)}" if dtype == saved else "leave --precision out",
         )
-    return Backbone(network, origin, loaded.names, digest)
+    return Backbone(network, origin, loaded.names, digest, settings)
 
 
-def _load_model(model: Any, weights: Weights | None) -> tuple[LoadedModel, ModelOrigin]:
+def _load_model(model: Any, weights: UserWeights | None) -> tuple[LoadedModel, ModelOrigin, LoadSettings]:
     model = os.fspath(model) if isinstance(model, os.PathLike) else model
     if user_model.is_code(model):
-        loaded = user_model.load_code(model, weights)
+        loaded, settings = user_model.load_code(model, weights)
         origin = ModelOrigin("code", model if isinstance(model, str) else type(loaded.module).__name__)
-    elif Path(model).is_file():
+    elif (path := Path(os.path.expanduser(model))).is_file():  # noqa: PTH111 (Path's raises on a name such as ~x)
         raise UsageError(f"{model} is a file: give it as --weights, and name its architecture with --model")
-    elif weights is not None and "/" not in model and not Path(model, "config.json").is_file():
-        loaded, origin = user_model.load_architecture(model, weights), ModelOrigin("architecture", model)
+    elif weights is not None and "/" not in model and not (path / "config.json").is_file():
+        (loaded, settings), origin = load_architecture(model, weights), ModelOrigin("architecture", model)
     else:
-        name = model if "/" in model or Path(model).is_dir() else user_model.find_pretrained_id(model)
-        folder, revision = fetch_model(name)
-        loaded = _load_published(folder, weights, name)
+        name = model if "/" in model or path.is_dir() else find_pretrained_id(model)
+        folder, revision = fetch_model(str(path) if path.is_dir() else name)
+        loaded, settings = _load_published(folder, weights, name)
         if revision:
             origin = ModelOrigin("hub", name, revision)
         else:
             origin = ModelOrigin("folder", folder.resolve().name, files=read_model_files(folder))
         if weights is None:
-            return loaded, origin
-    return loaded, replace(origin, weights={key: value.cpu() for key, value in loaded.module.state_dict().items()})
+            return loaded, origin, settings
+    own_weights = {key: value.cpu() for key, value in loaded.module.state_dict().items()}
+    return loaded, replace(origin, weights=own_weights), settings
 
 
-def _reload_model(origin: ModelOrigin, weights: Weights | None) -> LoadedModel:
+def _reload_model(origin: ModelOrigin, weights: UserWeights | None) -> LoadedModel:
     if origin.kind == "code":
         raise WhyoodError(
             f"this monitor runs your own model ({origin.name}), and files never import code: pass it again, "
             "with --model module:factory or Monitor.load(..., model=...)"
         )
     if origin.kind == "architecture":
-        return user_model.load_architecture(origin.name, weights or {})
+        return load_architecture(origin.name, weights or UserWeights({"": {}}, None))[0]
     if origin.kind == "hub":
-        return _load_published(fetch_model(origin.name, origin.revision)[0], weights, origin.name)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        return _load_published(fetch_model(origin.name, origin.revision)[0], weights, origin.name)[0]
+    with tempfile.TemporaryDirectory() as folder:
         for name, content in (origin.files or {}).items():
             if name.endswith((".json", ".safetensors")):
                 Path(folder, Path(name).name).write_bytes(content)
-        return _load_published(fetch_model(folder)[0], weights, origin.name)
+        loaded, _ = _load_published(fetch_model(folder)[0], weights, origin.name)
+        _unmap_weights(loaded.module)
+    return loaded
 
 
-def _load_published(folder: Path, weights: Weights | None, name: str) -> LoadedModel:
-    """The model in `folder`. With weights of the user's, its classes are not the published ones."""
+def _unmap_weights(module: nn.Module) -> None:
+    """Copy a model's tensors out of the files that they are mapped from, which Windows can't delete until then."""
+    for part in module.modules():
+        for parameter in part.parameters(recurse=False):
+            parameter.data = parameter.data.clone()
+        for name, buffer in list(part.named_buffers(recurse=False)):
+            setattr(part, name, buffer.clone())
+    gc.collect()
+
+
+def _load_published(folder: Path, weights: UserWeights | None, name: str) -> tuple[LoadedModel, LoadSettings]:
     loaded = load_folder(folder, name, retrained=weights is not None)
-    if weights is None:
-        return loaded
-    weights = strip_prefix(weights, loaded.module)
-    resize_first_and_last(loaded.module, weights)
-    load_strictly(loaded.module, weights, name)
-    return replace(loaded, names=())
+    return (loaded, LoadSettings()) if weights is None else load_into_published(loaded, weights, name)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from whyood.errors import WhyoodError, join_first
+from whyood.models.heads import find_head
 from whyood.signals.head import Head
 
 # What happens inside these is pooling, even where it still has a value for each position.
@@ -33,6 +34,8 @@ class Layers:
     stages: tuple[LayerCall, ...]
     spatial: dict[str, LayerCall]
     """The last call of each module whose output is a map."""
+    head_scale: float = 1.0
+    """What the model multiplies its head's output by, as with a temperature."""
 
 
 @dataclass(frozen=True)
@@ -95,14 +98,20 @@ def watch_layers(
             handle.remove()
 
 
-def find_layers(model: nn.Module, inputs: Tensor, head: str | None, map: str | None, *, headless: bool) -> Layers:
-    """Find the layers, or check the ones named. The head must reproduce the model's own output."""
+def find_layers(
+    model: nn.Module, inputs: Tensor, head: str | None, map: str | None, *, headless: bool
+) -> tuple[Layers, Tensor]:
+    """Find the layers, or check the ones named, and return them with the features of `inputs`.
+
+    The head must reproduce one of the model's own outputs.
+    """
     modules = {name: module for name, module in model.named_modules() if name}
     for name in (head, map):
         if name is not None and name not in modules:
             raise WhyoodError(f"the model has no layer {name!r}; its last are {join_first(reversed(modules), 6)}")
     calls: list[_MapCall] = []
     linears: dict[str, Tensor] = {}
+    linear_inputs: dict[str, Tensor] = {}
 
     def see(layer_call: LayerCall, module: nn.Module, arguments: Any, output: Any) -> None:
         found = as_map(find_main_tensor(output), inputs)
@@ -112,12 +121,14 @@ def find_layers(model: nn.Module, inputs: Tensor, head: str | None, map: str | N
             features = arguments[0].flatten(1)
             if features.shape == (len(inputs), module.weight[0].numel()):
                 linears[layer_call.name] = Head.of(module)(features.cpu())
+                linear_inputs[layer_call.name] = features
 
     with torch.no_grad(), watch_layers(model, modules, see):
-        output = find_main_tensor(model(inputs))
-    if output is None or len(output) != len(inputs):
+        returned = model(inputs)
+    head, scale = (None, 1.0) if headless else find_head(model, inputs, returned, linears, head)
+    features = linear_inputs[head] if head else find_main_tensor(returned)
+    if features is None or features.shape[:1] != inputs.shape[:1]:
         raise WhyoodError("the model must return a tensor with a row for each image")
-    head = None if headless else _find_head(linears, output.flatten(1).cpu(), head)
 
     spatial = {call.layer_call.name: call.layer_call for call in calls}
     if map is not None and map not in spatial:
@@ -126,23 +137,7 @@ def find_layers(model: nn.Module, inputs: Tensor, head: str | None, map: str | N
         )
     calls = [call for call in calls if not _POOLING & set(call.layer_call.name.split(".")[:-1])]
     last = spatial[map] if map else calls[-1].layer_call if calls else None
-    return Layers(head, last, _find_stages(calls), spatial)
-
-
-def _find_head(linears: dict[str, Tensor], output: Tensor, named: str | None) -> str | None:
-    """Find the linear layer that gives the output, before any softmax or its logarithm; or None if there is none."""
-    for name in [named] if named else reversed(linears):
-        logits = linears.get(name)
-        if logits is not None and logits.shape == output.shape:
-            forms = (logits, logits.log_softmax(1), logits.softmax(1), logits.sigmoid())
-            if any((form - output).abs().max() <= 2e-3 * output.abs().max() + 1e-6 for form in forms):
-                return name
-    if named:
-        raise WhyoodError(
-            f"the layer {named!r} is not the model's head: W·h + b there doesn't give the model's output"
-            + (f"; its linear layers are {join_first(reversed(linears))}" if linears else "")
-        )
-    return None
+    return Layers(head, last, _find_stages(calls), spatial, scale), features.reshape(len(inputs), -1)
 
 
 def _find_stages(calls: list[_MapCall]) -> tuple[LayerCall, ...]:

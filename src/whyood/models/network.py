@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from whyood.errors import UnsuitedError, WhyoodError, first_line, join_first
-from whyood.models.layers import LayerCall, as_map, find_layers, find_main_tensor, watch_layers
+from whyood.models.layers import LayerCall, as_map, find_layers
 from whyood.models.preprocess import Preprocess
+from whyood.models.repeatability import check_repeatable
 from whyood.models.runtime.choice import open_runners
 from whyood.models.runtime.devices import TOLERANCE, make_synthetic_images, relative_error, use_precision
 from whyood.models.runtime.eager import EagerRunner, choose_batch_size
@@ -44,7 +45,7 @@ class Network:
         headless: Whether its output is to be taken as features, even if it ends in a linear layer.
 
     Attributes:
-        head: The model's own linear head, checked against its output, or None.
+        head: The model's own linear head, checked against its output and scaled as that is, or None.
         dtype: The precision that it runs in.
 
     Raises:
@@ -65,16 +66,10 @@ class Network:
         self.preprocess, self.device = preprocess, torch.device(device)
         self.module = module.eval().requires_grad_(False).to(self.device, torch.float32)
         self.synthetic = torch.stack([preprocess(image) for image in make_synthetic_images()])
-        seen: dict[str, Any] = {}  # the input of each layer that may be the head, and under "" the model's output
-
-        def see(call: LayerCall, _: nn.Module, arguments: Any, output: Any) -> None:
-            seen[call.name] = find_main_tensor(arguments if call.name else output)
-
-        linear = [name for name, part in module.named_modules() if isinstance(part, nn.Linear | nn.Conv2d)]
         try:
-            with watch_layers(module, ["", *linear], see), use_precision(self.device, torch.float32):
+            with use_precision(self.device, torch.float32):
                 inputs = self.normalise(self.synthetic)
-                self.layers = find_layers(module, inputs, head_layer, map_layer, headless=headless)
+                self.layers, features = find_layers(module, inputs, head_layer, map_layer, headless=headless)
         except WhyoodError:
             raise
         except Exception as error:  # whatever the model's own code raises
@@ -82,9 +77,10 @@ class Network:
                 f"the model fails on an input of shape {tuple(self.synthetic.shape[1:])}; check its "
                 f"preprocessing ({first_line(error)})"
             ) from error
-        head = self.layers.head
-        self.head = Head.of(module.get_submodule(head)) if head else None
-        reference = ReferenceModel(module, head, preprocess, self.synthetic, seen[head or ""].flatten(1))
+        head, scale = self.layers.head, self.layers.head_scale
+        unscaled = Head.of(module.get_submodule(head)) if head else None
+        self.head = Head(scale * unscaled.weight, scale * unscaled.bias) if unscaled else None
+        reference = self._reference = ReferenceModel(module, head, preprocess, self.synthetic, features)
         usual_calls = frozenset(filter(None, (*self.layers.stages, self.layers.map)))
         self.dtype, self._fast_runners, self._eager = open_runners(reference, dtype, usual_calls)
         self._float32 = self._eager if self.dtype == torch.float32 else EagerRunner(reference, torch.float32)
@@ -112,6 +108,10 @@ class Network:
     def matches_fingerprint(self, fingerprint: Tensor, dtype: torch.dtype) -> bool:
         """Tell whether `fingerprint`, taken in `dtype`, is this model's but for rounding."""
         return relative_error(self.fingerprint, fingerprint) <= max(TOLERANCE[dtype], TOLERANCE[self.dtype])
+
+    def check_repeatable(self) -> None:
+        """Raise WhyoodError if the model's answer for an image changes between passes, or with its batch."""
+        check_repeatable(self._reference)
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """Turn `Signals.pixels` into normalised float32 inputs on the model's device."""

@@ -67,7 +67,7 @@ class ReferenceModel:
         try:
             with self.forward.lock, torch.inference_mode(False), torch.no_grad():
                 with use_precision(self.device, torch.float32):
-                    forward, expected = make(), self._compute_features(size)[rows]
+                    forward, expected = make(), self.compute_features(size)[rows]
                 with use_precision(self.device, dtype):
                     found = forward(self.make_inputs(rows, size), {})
             error = relative_error(found.reshape(len(rows), -1).float(), expected)
@@ -79,7 +79,8 @@ class ReferenceModel:
         log.debug("A fast %s form of the model is not used: %s.", format_dtype(dtype), cause)
         return None
 
-    def _compute_features(self, size: Size) -> Tensor:
+    def compute_features(self, size: Size) -> Tensor:
+        """Return the features of all the synthetic images at `size`, running the model at the first call."""
         if size not in self._features:
             inputs = self.make_inputs(list(range(len(self._synthetic))), size)
             self._features[size] = self.forward(inputs, {}).flatten(1)
