@@ -133,12 +133,21 @@ def test_an_architecture_follows_its_weights(case, tmp_path):
         ("resnet18", lambda: without_last_child(tv.resnet18())),
         ("mobilenet_v3_small", lambda: settled(changed(tv.mobilenet_v3_small(), classifier=nn.Identity()))),
         ("test_convnext", lambda: timm.create_model("test_convnext", num_classes=0)),
+        ("levit_128s", lambda: timm.create_model("levit_128s", img_size=64, num_classes=0)),
     ],
 )
 def test_weights_without_a_head_give_features_and_say_so(name, make, tmp_path, caplog):
     with caplog.at_level(logging.INFO, "whyood"):
         assert check_loads_and_restores(name, make(), SMALL, tmp_path).network.head is None
     assert f"{name} has no head" in caplog.text
+
+
+def test_a_head_that_was_saved_apart_is_used(tmp_path):
+    body, head = changed(tv.resnet18(), fc=nn.Identity()), nn.Linear(512, 4)
+    torch.save({"encoder": body.state_dict(), "classifier": head.state_dict()}, tmp_path / "w.pt")
+    assert same_logits(
+        open_backbone("resnet18", weights=tmp_path / "w.pt", preprocess=SMALL), nn.Sequential(body, head)
+    )
 
 
 def mlp():

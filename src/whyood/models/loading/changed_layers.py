@@ -28,8 +28,13 @@ def change_layers(loaded: LoadedModel, selection: Selection) -> ChangedModel:
     before, moved, headless = module.state_dict().keys(), None, loaded.headless
     _resize_first_layer(module, weights)
     _remove_auxiliary_heads(module, weights)
-    for head in _list_heads(loaded):
+    if _lacks_timm_head(loaded, weights):
+        module.reset_classifier(0)  # type: ignore[operator]
+        headless = True
+    for head in _list_heads(replace(loaded, headless=headless)):
         place, stored = _find_stored_head(module, head, weights)
+        if not stored and not outer:
+            outer = selection.separate_head
         if not stored and _find_linear(outer) and len(outer) == 2 and "proj" not in next(iter(outer)):
             stored, outer = outer, {}
         if not stored:
@@ -81,6 +86,16 @@ def _list_heads(loaded: LoadedModel) -> list[str]:
     heads = [listed] if isinstance(listed, str) else listed
     heads = [name for name in heads if isinstance(layers.get(name), nn.Conv2d | nn.Linear | nn.Identity)]
     return heads or ([] if loaded.headless else [_list_layers(loaded.module)[-1][0]])
+
+
+def _lacks_timm_head(loaded: LoadedModel, weights: Weights) -> bool:
+    """Tell whether the weights lack a timm head that has more layers than the linear one, as LeViT's has a norm."""
+    if not hasattr(loaded.module, "reset_classifier"):
+        return False
+    heads = _list_heads(loaded)
+    parts = tuple(f"{head.partition('.')[0]}." for head in heads)
+    own = [key for key in loaded.module.state_dict() if key.startswith(parts)]
+    return any(not key.startswith(tuple(heads)) for key in own) and not any(key.startswith(parts) for key in weights)
 
 
 def _find_stored_head(module: nn.Module, head: str, weights: Weights) -> tuple[str, Weights]:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 
 import torch
@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 # Of several copies of the weights, the one under the earliest of these is taken.
 _USUAL_KEYS = ("", "state_dict_ema", "model_ema", "state_dict", "model_state_dict", "model_state", "model", "net")
+_HEAD_KEY = re.compile(r"(?:^|[._])(?:head|classifier|fc|linear)(?:$|[._])")
 _AVERAGED = re.compile(r"(?<![a-z])(?:ema|swa|averaged)(?![a-z])|(?<![A-Z])(?:EMA|SWA|Ema|Swa)(?![a-z])")
 # What DataParallel, torch.compile, FSDP and activation checkpointing put in the names of the part that they wrap.
 _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
@@ -37,6 +38,8 @@ class Selection:
     source: str
     """Where the weights were, if the checkpoint has other copies or they are averaged; else empty."""
     averaged: bool
+    separate_head: Weights = field(default_factory=dict)
+    """The state dicts that were saved apart from the model's, under a name for a head."""
 
 
 @dataclass(frozen=True)
@@ -98,12 +101,14 @@ def select_weights(checkpoint: Checkpoint, module: nn.Module, *, prefer_averaged
     prefixes = tuple(copy.prefix for copy in copies if copy.place == chosen.place)
     outside = {key: value for key, value in checkpoint[chosen.place].items() if not key.startswith(prefixes)}
     layers = {key: value for key, value in outside.items() if _is_outer_layer(key, value, chosen.prefix)}
+    heads = [place for place in checkpoint if place != chosen.place and _HEAD_KEY.search(place)]
     return Selection(
         {key: value for key, value in weights.items() if key not in unused},
         layers,
         [*unused, *(key for key in outside if key not in layers)],
         chosen.source if len(copies) > 1 or chosen.averaged else "",
         bool(chosen.averaged),
+        {f"{place}.{key}": value for place in heads for key, value in checkpoint[place].items()},
     )
 
 
