@@ -94,6 +94,8 @@ _BACKBONE = {
     },
     "head_layer": _NoneOr(str),
     "map_layer": _NoneOr(str),
+    **dict.fromkeys(("averaged", "resized", "transform_input"), _Optional(bool)),
+    "library": _Optional(_NoneOr(_is_one_of("torchvision", "timm"))),
     "pooling": _Optional(_NoneOr(_is_one_of("first", "mean"))),
     "fingerprint": Tensor,
     "precision": _is_one_of(*PRECISIONS),
