@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -74,6 +75,27 @@ def read_records(
     return records
 
 
+def find_list_heading(rows: list[NumberedRow], names: Collection[str]) -> int | None:
+    """Return the index of the row that heads a table of one column, if one of `names` does.
+
+    Only titles may stand above it. Below a row that may be an entry, such a word is one more entry.
+    """
+    for index, (number, cells) in enumerate(rows[:_ROWS_ABOVE_HEADER]):
+        if normalise_heading(cells[-1]) in names:
+            set_apart = 0 < index <= 2 and number > rows[index - 1][0] + 1
+            return index if set_apart or all(_is_title(above[-1]) for _, above in rows[:index]) else None
+    return None
+
+
+def _is_title(text: str) -> bool:
+    return len(text.split()) > 3 or text.endswith(":")
+
+
+def expand_home(path: StrPath) -> Path:
+    """Replace a leading `~` by the home folder."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on a file whose name starts with ~)
+
+
 def normalise_heading(cell: str) -> str:
     """A column's name whatever its case and spacing: `File Name`, `file_name` and `filename` are one."""
     return re.sub(r"[\s_-]+", "", cell.casefold())
@@ -81,10 +103,11 @@ def normalise_heading(cell: str) -> str:
 
 def read_text(path: StrPath, most_bytes: int = MOST_BYTES) -> str:
     """A UTF-8 file, with or without a byte-order mark, and with any line ends made into newlines."""
+    file = expand_home(path)
     try:
-        if Path(path).stat().st_size > most_bytes:
+        if file.stat().st_size > most_bytes:
             raise WhyoodError(f"{path} is larger than the limit of {most_bytes >> 20:,} MiB")
-        text = Path(path).read_text(encoding="utf-8-sig")
+        text = file.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise WhyoodError(f"can't read {path}: {error.strerror or error}") from error
     except UnicodeError as error:

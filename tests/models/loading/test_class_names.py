@@ -13,6 +13,7 @@ NAMES = (("tabby cat",), ("dog",), ("émeu",))
         ("c.txt", "\ufeff tabby cat\r\n\r\ndog \r\némeu"),
         ("c.txt", "tabby cat, dog, émeu"),
         ("c.txt", "0 tabby cat\n1 dog\n2 émeu"),
+        ("c.txt", "1 tabby cat\n2 dog\n3 émeu"),
         ("c.txt", "Classes\ntabby cat\ndog\némeu"),
         ("c.csv", 'tabby cat,\ndog,\n,\n"émeu",\n'),
         ("c.csv", "2;émeu\n0;tabby cat\n1;dog"),
@@ -29,6 +30,25 @@ def test_class_lists_as_people_save_them(name, text, tmp_path):
     assert read_classes(tmp_path / name, 3) == NAMES
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["2 cent", "1 euro", "4 cent", "3 cent"],
+        ["1 star", "2 stars", "3 stars"],
+        ["0 defects", "1 defect", "2 defects"],
+        ["1:1", "3:2", "2:3"],
+        ["label", "cap", "bottle"],
+        ["cap", "class", "bottle"],
+    ],
+)
+def test_a_plain_list_is_read_as_typed(names, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "c.txt").write_text("\n".join(names))
+    (tmp_path / "headed.txt").write_text("\n".join(["name", *names]))
+    assert read_classes("~/c.txt", len(names)) == tuple((name,) for name in names)
+    assert read_classes("~/headed.txt", len(names)) == tuple((name,) for name in names)
+
+
 def test_a_wnid_is_one_more_name():
     assert read_classes(["n01440764 tench, Tinca tinca"], 1) == (("tench", "Tinca tinca", "n01440764"),)
 
@@ -37,6 +57,8 @@ def test_a_wnid_is_one_more_name():
     ("name", "text", "message"),
     [
         ("c.txt", "a\nb", r"2 names \(a, b\), but the model has 3 outputs"),
+        ("c.txt", "a\nb\nclass\nc\nd\ne", "has 6 names"),
+        ("c.txt", "2 euro\n1 cent\n3 pence", "position or part of its name"),
         ("c.txt", "", "is empty"),
         ("c.csv", "id,name\n0,a\n1,\n2,c", "class 1 has no name"),
         ("c.csv", "id,name\n0,a\nx,b\n2,c", "'x' is not a class's number"),

@@ -58,6 +58,29 @@ def test_typed_words_and_lists():
     assert len(read_vocabulary(", ".join(f"word {n}" for n in range(500))).names) == 500
 
 
+@given(
+    st.lists(st.sampled_from(["sofa", "class", "name", "label", "category", "concepts", "2 seats"]), max_size=6),
+    st.sampled_from(["a.txt", "a.csv"]),
+)
+def test_a_word_that_could_head_a_column_is_a_concept_below_the_first_line(tmp_path_factory, words, name):
+    path = saved(tmp_path_factory.getbasetemp(), name, "\n".join(["floor lamp", *words]))
+    assert read_vocabulary(path).names == ("floor lamp", *words)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("sofa, class, desk", ("sofa", "class", "desk")),
+        ("sofa\n\nclass\ndesk", ("sofa", "class", "desk")),
+        ("name\nclass\ndesk", ("class", "desk")),
+        ("sofa, couch\nlabel, tag\ndesk, bureau", ("sofa, couch", "label, tag", "desk, bureau")),
+    ],
+)
+def test_text_files_in_the_home_folder_are_read_as_typed(tmp_path, monkeypatch, text, names):
+    monkeypatch.setenv("HOME", str(saved(tmp_path, "a.txt", text).parent))
+    assert read_vocabulary("~/a.txt").names == names
+
+
 def test_a_comma_in_a_plain_list_is_part_of_the_name(tmp_path):
     path = saved(tmp_path, "a.txt", "tench, Tinca tinca\ngoldfish, Carassius auratus\nhen\n")
     assert read_vocabulary(path).names == ("tench, Tinca tinca", "goldfish, Carassius auratus", "hen")
@@ -72,6 +95,7 @@ def test_a_comma_in_a_plain_list_is_part_of_the_name(tmp_path):
         ("a.csv", "sofa,big\nchair,small\n", "a.csv, line 1 has several columns"),
         ("a.txt", "1\tsofa\n2\tchair\n", "a.txt, line 1 has several columns"),
         ("a.csv", "label\nsofa\n", "line 1: 'label' may be a heading or a concept"),
+        ("a.txt", "class\nsofa\n", "line 1: 'class' may be a heading or a concept"),
         ("a.csv", "/m/01,sofa\n/m/02\n", "a.csv, line 2 has an Open Images id but no name"),
         ("a.txt", "sofa\n\x1b[32mchair\n", "a.txt: entry 2"),
         ("a.json", '{"categories": [\n{"id": 1,}]}', "a.json is not JSON: .* line 2"),

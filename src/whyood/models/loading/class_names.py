@@ -8,7 +8,7 @@ from pathlib import Path
 
 from whyood.errors import WhyoodError, first_line, join_first
 from whyood.io.atomic import StrPath
-from whyood.io.read_tables import normalise_heading, read_lines, read_records, read_rows, read_text
+from whyood.io.read_tables import find_list_heading, normalise_heading, read_lines, read_records, read_rows, read_text
 
 Names = tuple[tuple[str, ...], ...]
 """For each output, all its names, the one to show first."""
@@ -16,6 +16,7 @@ Names = tuple[tuple[str, ...], ...]
 _NAME_COLUMNS = ("name", "classname", "class", "classes", "label", "labels", "category")
 _NUMBER_COLUMNS = ("index", "idx", "id", "classid", "classindex", "number")
 _WNID_FIRST = re.compile(r"(n\d{8})\s+(.+)")
+_NUMBERED = re.compile(r'"?(\d+)"?(\s*[,;:\t]\s*|\s+)(\S.*)')
 
 
 def read_classes(classes: StrPath | Sequence[str], outputs: int) -> Names:
@@ -52,32 +53,50 @@ def _read_json_names(path: Path) -> list[str]:
 
 def _read_text_names(path: Path, outputs: int) -> list[str]:
     lines = [line for _, line in read_lines(path)]
-    headed = bool(lines) and normalise_heading(lines[0].strip(',;"')) in _NAME_COLUMNS
-    if path.suffix.lower() not in (".csv", ".tsv") and len(lines) == outputs and not (headed or _is_numbered(lines)):
+    is_sheet = path.suffix.lower() in (".csv", ".tsv")
+    is_numbered = _is_numbered(lines, path)
+    first = normalise_heading(lines[0].strip(',;"')) if lines else ""
+    headed = first in (_NAME_COLUMNS if is_sheet else ("name", "classname", "classes", "labels"))
+    if not is_sheet and len(lines) == outputs and not (headed or is_numbered):
         return lines
     rows = read_rows(path)
     if len(rows) == 1:
         return rows[0][1]
-    records = read_records(rows, _NAME_COLUMNS, path) if headed or len(rows) != outputs else None
+    records = None
+    if headed or len(rows) != outputs:
+        start = 0 if any(len(cells) > 1 for _, cells in rows) else find_list_heading(rows, _NAME_COLUMNS)
+        records = None if start is None else read_records(rows[start:], _NAME_COLUMNS, path)
     if records:
         column = next(name for name in _NAME_COLUMNS if name in records[0][1])
         names = [record[column] for _, record in records]
         number = next((name for name in _NUMBER_COLUMNS if name in records[0][1]), None)
         return _sort_by_number([(record[number], record[column]) for _, record in records], path) if number else names
-    if _is_numbered(lines):
-        return _sort_by_number([(m[1], m[2].strip('"')) for m in map(_NUMBERED.fullmatch, lines) if m], path)
+    if is_numbered:
+        return _sort_by_number([(m[1], m[3].strip('"')) for m in map(_NUMBERED.fullmatch, lines) if m], path)
     if any(len(cells) > 1 for _, cells in rows) and len(rows) == outputs:
         raise WhyoodError(f"{path} has several columns: head the one that holds the classes `name`")
     return [cells[0] for _, cells in rows]
 
 
-_NUMBERED = re.compile(r'"?(\d+)"?\s*[,;:\t ]\s*(\S.*)')
-
-
-def _is_numbered(lines: list[str]) -> bool:
-    """Whether lines such as `0 cat` count from 0 or 1."""
-    numbers = sorted(int(found[1]) for found in map(_NUMBERED.fullmatch, lines) if found)
-    return bool(numbers) and numbers[0] <= 1 and numbers == list(range(numbers[0], numbers[0] + len(lines)))
+def _is_numbered(lines: list[str], path: Path) -> bool:
+    """Tell whether the numbers in lines such as `0 cat` count the classes, and are not part of names: `2 stars`."""
+    found = [match for match in map(_NUMBERED.fullmatch, lines) if match]
+    numbers = [int(match[1]) for match in found]
+    if not numbers or min(numbers) > 1 or sorted(numbers) != list(range(min(numbers), min(numbers) + len(lines))):
+        return False
+    if all(match[2] == ":" and match[3].isdecimal() for match in found):  # ratios, such as 1:1 and 2:3
+        return False
+    if any(match[2].strip(" ") for match in found):
+        return True
+    # Without their numbers nearly all must still differ. Not all: ImageNet has two classes named crane.
+    if len({match[3].casefold().removesuffix("s") for match in found}) < 0.9 * len(lines):
+        return False
+    if min(numbers) == 1 and numbers != sorted(numbers):
+        raise WhyoodError(
+            f"{path}: the number in {lines[0]!r} may be the class's position or part of its name: put a comma after "
+            "a position, or a line `name` above names"
+        )
+    return True
 
 
 def _sort_by_number(pairs: list[tuple[str, str]], path: Path) -> list[str]:

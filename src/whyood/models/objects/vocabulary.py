@@ -9,7 +9,16 @@ from typing import Any, NamedTuple
 
 from whyood.errors import WhyoodError, first_line
 from whyood.io.atomic import StrPath
-from whyood.io.read_tables import NumberedRow, normalise_heading, read_lines, read_records, read_rows, read_text
+from whyood.io.read_tables import (
+    NumberedRow,
+    expand_home,
+    find_list_heading,
+    normalise_heading,
+    read_lines,
+    read_records,
+    read_rows,
+    read_text,
+)
 
 MOST_NAMES = 50_000
 # LVIS's training annotations, the largest such file in common use, take 1.1 GB.
@@ -31,6 +40,8 @@ _NAME_COLUMNS = (
     "category",
     "categories",
 )
+_HEADINGS = (*_NAME_COLUMNS, "label", "labels")
+_HEADINGS_OR_CONCEPTS = ("class", "category", "concept", "label", "labels")
 
 
 class Vocabulary(NamedTuple):
@@ -46,8 +57,8 @@ def read_vocabulary(source: StrPath | Sequence[str]) -> Vocabulary:
         return _number_names(list(source), "the vocabulary")
     if isinstance(source, str) and source.lower() == "coco":
         return load_coco_vocabulary()
-    path = Path(source)
-    is_file = os.path.isfile(source)  # noqa: PTH113 (Path.is_file raises on a long list of words)
+    path = expand_home(source)
+    is_file = os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises on a long list of words)
     if isinstance(source, str) and "," in source and not is_file:
         return _number_names([word for word in source.split(",") if word.strip()], "the vocabulary")
     if not is_file:
@@ -125,23 +136,44 @@ def _read_names(path: Path) -> list[str]:
     filled = [[cell for cell in cells if cell] for _, cells in rows]
     if any(_OPEN_IMAGES_ID.fullmatch(cell) for cells in filled for cell in cells):
         return _read_open_images_names(rows, path)
-    if len(rows) == 1 and len(filled[0]) > 1 and set(_NAME_COLUMNS).isdisjoint(map(normalise_heading, filled[0])):
-        return filled[0]
+    is_sheet = path.suffix.lower() in (".csv", ".tsv")
+    if len(rows) == 1 and len(filled[0]) > 1:
+        is_header = is_sheet and not set(_NAME_COLUMNS).isdisjoint(map(normalise_heading, filled[0]))
+        return [] if is_header else filled[0]
 
-    several = [number for (number, _), cells in zip(rows, filled, strict=True) if len(cells) > 1]
-    is_table = 2 * len(several) > len(rows)
-    headings = (*_NAME_COLUMNS, "label", "labels") if is_table else _NAME_COLUMNS
-    if (records := read_records(rows, headings, path)) is not None:
-        column = next((name for name in headings if records and name in records[0][1]), "")
+    several = [index for index, cells in enumerate(filled) if len(cells) > 1]
+    if 2 * len(several) > len(rows):
+        # In a text file, any later line with a comma may be a concept and its synonym.
+        is_headed = is_sheet or not set(_HEADINGS).isdisjoint(map(normalise_heading, filled[several[0]]))
+        start = 0 if is_headed else None
+    else:
+        start = _find_heading(rows, path, is_sheet=is_sheet)
+    if start is not None and (records := read_records(rows[start:], _HEADINGS, path)) is not None:
+        column = next((name for name in _HEADINGS if records and name in records[0][1]), "")
         if blank := [number for number, record in records if not record[column]]:
             raise WhyoodError(f"{path}, line {blank[0]}: the column {column!r} is empty")
         return [record[column] for _, record in records]
-    if filled and normalise_heading(filled[0][0]) in ("label", "labels") and len(filled[0]) == 1:
-        raise WhyoodError(f"{path}, line {rows[0][0]}: {filled[0][0]!r} may be a heading or a concept: head it `name`")
-    if several and (path.suffix.lower() in (".csv", ".tsv") or any(len(c) > 1 and c[0].isdecimal() for c in filled)):
-        raise WhyoodError(f"{path}, line {several[0]} has several columns: head the one that holds the concepts `name`")
+    if several and (is_sheet or any(filled[index][0].isdecimal() for index in several)):
+        line = rows[several[0]][0]
+        raise WhyoodError(f"{path}, line {line} has several columns: head the one that holds the concepts `name`")
     lines = dict(read_lines(path))  # in a plain list, a comma is part of a name
     return [cells[0] if len(cells) == 1 else lines[number] for (number, _), cells in zip(rows, filled, strict=True)]
+
+
+def _find_heading(rows: list[NumberedRow], path: Path, *, is_sheet: bool) -> int | None:
+    """Return the index of the row that heads a list. In a text file only the first can."""
+    for index, (_, cells) in enumerate(rows):
+        if is_sheet and len(cells) > 1 and not set(_HEADINGS).isdisjoint(map(normalise_heading, cells)):
+            return index  # of a table whose other columns are mostly empty
+    start = find_list_heading(rows if is_sheet else rows[:1], _HEADINGS)
+    if start is not None:
+        number, word = rows[start][0], rows[start][1][-1]
+        if normalise_heading(word) in (("label", "labels") if is_sheet else _HEADINGS_OR_CONCEPTS):
+            raise WhyoodError(
+                f"{path}, line {number}: {word!r} may be a heading or a concept: remove a heading, or put a line "
+                "`name` above a concept"
+            )
+    return start
 
 
 def _read_open_images_names(rows: list[NumberedRow], path: Path) -> list[str]:
