@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeAlias
 
 from whyood.errors import ImageError, WhyoodError, first_line
+from whyood.images.retries import retry_request
 
 MAX_FILE_BYTES = 1_000_000_000
 MOST_IN_RANGE = 1_000_000
@@ -72,11 +73,27 @@ class RemotePath:
         with read_errors(self):
             return self.system.isdir(self.path)
 
+    def is_file(self) -> bool:
+        """Tell whether it is a file."""
+        with read_errors(self):
+            return self.system.isfile(self.path)
+
     def list_files(self) -> list[str]:
         """The paths of the files below this folder, relative to it."""
         start = self.path.rstrip("/") + "/" if self.path else ""
         with read_errors(self):
-            return [path.removeprefix(start) for path in self.system.find(self.path) if path.startswith(start)]
+            found = self.system.find(self.path, detail=True)
+        return [
+            path.removeprefix(start)
+            for path, details in found.items()
+            if path.startswith(start) and not _is_folder_marker(path, details)
+        ]
+
+
+def _is_folder_marker(path: str, details: dict[str, Any]) -> bool:
+    """Tell whether a key is the empty one that stands for a folder in a bucket: `cats/`, `cats` or `cats_$folder$`."""
+    is_empty_file = details["type"] == "file" and details.get("size") == 0
+    return is_empty_file and (path.endswith("_$folder$") or "." not in posixpath.basename(path))
 
 
 Location: TypeAlias = Path | RemotePath
@@ -89,8 +106,10 @@ def locate(name: str | os.PathLike[str]) -> Location:
     import fsspec
     from fsspec.implementations.local import LocalFileSystem
 
+    protocol = str(name).rpartition("::")[2].partition("://")[0]
+    options = {protocol: {"middlewares": (retry_request,)}} if protocol in ("http", "https") else {}
     with read_errors(name):
-        system, path = fsspec.url_to_fs(name)
+        system, path = fsspec.url_to_fs(name, **options)
     return Path(path) if isinstance(system, LocalFileSystem) else RemotePath(system, path)
 
 
@@ -109,11 +128,17 @@ def expand_pattern(name: str | os.PathLike[str]) -> list[Location]:
         if not 0 < len(numbers) <= MOST_IN_RANGE:
             raise WhyoodError(f"the range {found[0]} must hold from 1 to {MOST_IN_RANGE:,} numbers")
         return [locate(f"{text[: found.start()]}{n:0{len(found[1])}}{text[found.end() :]}") for n in numbers]
+    return match_pattern(location)
+
+
+def match_pattern(location: Location) -> list[Location]:
+    """Return the files and folders that a location with `*` stands for, in name order."""
     if isinstance(location, Path):
         matches: list[Location] = [Path(path) for path in sorted(glob.glob(str(location), recursive=True))]  # noqa: PTH207
     else:
         with read_errors(location):
-            matches = [location.with_path(path) for path in sorted(location.system.glob(location.path))]
+            found = location.system.glob(location.path, detail=True)
+        matches = [location.with_path(path) for path in sorted(found) if not _is_folder_marker(path, found[path])]
     if not matches:
         raise WhyoodError(f"nothing matches {location}")
     return matches

@@ -1,5 +1,6 @@
 """Sources behind fsspec URLs: in memory, on disk, and on a web server that the test starts on loopback."""
 
+import io
 import pickle
 import threading
 from functools import partial
@@ -81,3 +82,33 @@ def test_a_sample_can_be_sent_to_another_process(memory):
 def test_mistakes_are_named(url, message):
     with pytest.raises(WhyoodError, match=message):
         open_source(url)
+
+
+class Bucket(fsspec.AbstractFileSystem):
+    """Lists its keys as an object store does, with the empty ones that consoles make for folders."""
+
+    protocol = "bucket"
+    keys = dict.fromkeys(["b/", "b/cat/", "b/dog", "b/dog_$folder$", "b/new.v2/", "b/dog/empty.png"], b"")
+    keys |= {"b/cat/a.png": plain(1), "b/dog/b": plain(2)}
+
+    def find(self, path, **_):
+        return {key: {"name": key, "type": "file", "size": len(content)} for key, content in self.keys.items()}
+
+    def exists(self, path):
+        return path in self.keys
+
+    def isdir(self, path):
+        return path == "b"
+
+    def _open(self, path, **_):
+        return io.BytesIO(self.keys[path])
+
+    def size(self, path):
+        return len(self.keys[path])
+
+
+def test_a_buckets_folder_markers_are_not_images():
+    fsspec.register_implementation("bucket", Bucket, clobber=True)
+    source = open_source("bucket://b")
+    assert (read(source), source.skipped) == ([*ROWS, ("empty file", "dog")], [])
+    assert read("bucket://b/cat/*") == [(1, None)]
