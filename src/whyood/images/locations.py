@@ -184,5 +184,6 @@ def read_errors(location: object) -> Iterator[None]:
 def describe_cause(error: BaseException) -> str:
     """Say why a read failed, without any password or token."""
     if isinstance(error, FileNotFoundError):  # which fsspec also raises for a server that refuses or is down
-        return describe_cause(error.__cause__) if error.__cause__ else "No such file or directory"
+        cause = error.__cause__  # a KeyError, for a member of a zip file
+        return describe_cause(cause) if cause and not isinstance(cause, KeyError) else "No such file or directory"
     return _SECRET.sub("", getattr(error, "strerror", None) or first_line(error))

@@ -1,7 +1,7 @@
 """One input, not yet decoded, and a stream of them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
@@ -40,17 +40,31 @@ def _make_printable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
+@dataclass(frozen=True)
+class FitLimits:
+    """What matters when a source is learnt from, and not when it is only scored."""
+
+    refusal: str | None = None
+    """Why its images can't be taken as normal together, and what to give instead."""
+    label_fault: str | None = None
+    """Why its labels couldn't be read."""
+    labels_are_ids: bool = False
+    """Whether its labels name single items, and not classes."""
+
+
 @dataclass
 class Source:
     """Samples in a fixed order. `total` is None where it isn't known ahead.
 
-    `skipped` lists the files in a folder that are not images.
+    `skipped` lists the files in a folder that are not images, or are masks. `find_limits` is called only for
+    fitting, as it may have to read a file through.
     """
 
     name: str
     samples: Callable[[], Iterable[Sample]]
     total: int | None = None
     skipped: list[str] = field(default_factory=list)
+    find_limits: Callable[[], FitLimits] = FitLimits
 
     def __iter__(self) -> Iterator[Sample]:
         return iter(self.samples())
@@ -59,6 +73,17 @@ class Source:
     def of(cls, name: str, samples: list[Sample]) -> "Source":
         """Make a source of samples that are in memory."""
         return cls(name, lambda: samples, len(samples))
+
+    def prepare_for_fitting(self) -> "Source":
+        """Return the same rows as they are to be learnt from. Raise WhyoodError if they can't be."""
+        limits = self.find_limits()
+        if limits.refusal:
+            raise WhyoodError(limits.refusal)
+        if limits.label_fault:
+            raise WhyoodError(f"{limits.label_fault}; or ignore the labels with --labels none")
+        if limits.labels_are_ids:
+            return replace(self, samples=lambda: (replace(sample, label=None) for sample in self))
+        return self
 
 
 def read_until_damaged(samples: Iterator[Sample], file: object) -> Iterator[Sample]:

@@ -15,7 +15,7 @@ from whyood.errors import UsageError
 from whyood.images.readers.columns import as_text
 from whyood.images.readers.dispatch import open_paths
 from whyood.images.readers.memory import open_memory
-from whyood.images.sample import Preprocessed, Sample, Source
+from whyood.images.sample import FitLimits, Preprocessed, Sample, Source
 from whyood.io.atomic import StrPath
 
 Images: TypeAlias = StrPath | bytes | Image.Image | np.ndarray | torch.Tensor | Dataset[Any] | Iterable[Any] | pa.Table
@@ -76,6 +76,8 @@ def _set_column(source: Source, name: str, column: Any) -> Source:
 
     if values is not None and source.total not in (None, len(values)):
         raise mismatch()
+    if name == "label":  # what was wrong with the source's own labels no longer matters
+        return replace(source, samples=samples, find_limits=lambda: FitLimits(source.find_limits().refusal))
     return replace(source, samples=samples)
 
 

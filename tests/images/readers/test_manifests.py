@@ -6,6 +6,7 @@ from tests.images.files import groups, plain, read, write
 from whyood import WhyoodError
 
 CLEAN = "path,label,group\nimg/a.png,cat,v1\nimg/é.png,cat,v1\nimg/c d.png,dog,v2\n"
+MISSING = "No such file or directory"
 ROWS = [(1, "cat"), (2, "cat"), (3, "dog")]
 
 
@@ -50,6 +51,9 @@ def test_as_people_save_it(manifest, text):
         ('path\n"img/x, y.png"\n', [(4, None)]),
         ("path\nimg/a.png\nimg/x, y.png\n", [(1, None), (4, None)]),
         ("img/bare\nimg/a.png\n", [(5, None), (1, None)]),
+        ("img/gone\nold scan.xyz\nimg/a.png\n", [(MISSING, None), (MISSING, None), (1, None)]),
+        ("gone\na\nc d\n", [(MISSING, None), (1, None), (3, None)]),
+        ("path,label\na.png,cat\n", [(1, "cat")]),
         ("path,label\nimg/bare,file\n", [(5, "file")]),
         ("img/a.png 0\nimg/c d.png 17\n", [(1, "0"), (3, "17")]),
         ("img/a.png,file\nimg/é.png,label\n", [(1, "file"), (2, "label")]),
@@ -83,11 +87,11 @@ def test_paths_may_be_absolute_or_start_from_the_working_folder(manifest, tmp_pa
     [
         ("", "lists no images"),
         ("path,label\n", "lists no images"),
-        ("id,label\n17,cat\n", "needs one column 'path'; it has id, label"),
+        ("size,label\n17,cat\n", "needs one column 'path'; it has size, label"),
         ("photo,width\nimg/a.png,6\n", "line 1: can't tell which column is which"),
         ("cat,img/a.png\ndog,img/é.png\n", "line 1: can't tell which column is which"),
         ("path,label\nimg/x, y.png,cat\n", "line 2: 3 cells under a header of 2"),
-        ("path,label\na.png,cat\n", "not in its folder or the working folder: a.png"),
+        ("path,label\nz.png,cat\n", "not in its folder, below it or in the working folder: z.png"),
     ],
 )
 def test_what_is_unclear_is_named(manifest, text, message):

@@ -30,7 +30,8 @@ def folder(tmp_path):
     [
         (STACK, BARE),
         (STACK.permute(0, 2, 3, 1).numpy(), BARE),
-        (STACK[:, 0], BARE),
+        (STACK[:, 0].numpy(), BARE),
+        (STACK[:2, 0], BARE[:2]),
         (STACK[2], [(2, None)]),
         (plain(2), [(2, None)]),
         ([plain(0), Image.new("L", (2, 2), 1), STACK[2], STACK[3].numpy()], BARE),
@@ -52,6 +53,14 @@ def folder(tmp_path):
 )
 def test_what_callers_hold(images, rows):
     assert read(images) == rows
+
+
+@pytest.mark.parametrize("array", [STACK[:3, 0].numpy(), STACK[:, 0]], ids=["three", "four"])
+def test_channels_or_grey_images_are_not_guessed(array):
+    with pytest.raises(WhyoodError, match=f"one colour image or {len(array)} grey ones"):
+        read(array)
+    assert len(read(array[None])) == 1
+    assert read(array[:, None]) == BARE[: len(array)]
 
 
 def test_paths_in_a_generator_a_loader_or_a_data_frame(folder):

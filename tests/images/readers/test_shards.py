@@ -2,6 +2,7 @@
 
 import io
 import json
+import tarfile
 
 import numpy as np
 import pyarrow as pa
@@ -67,10 +68,32 @@ def test_a_damaged_shard_in_a_folder_gets_an_error_row(tmp_path):
 def test_npz_and_npy(tmp_path):
     arrays = {"images": STACK, "labels": [[1], [0], [-1]], "class_names": ["cat", "dog"], "video": [5, 5, 6]}
     write(tmp_path, {"a.npz": npz(**arrays), "b.npz": npz(x=np.asfortranarray(STACK))})
-    np.save(tmp_path / "c.npy", STACK)
+    np.save(tmp_path / "c.npy", STACK[:, None])
     assert read(tmp_path / "a.npz") == [(0, "dog"), (1, "cat"), (2, None)]
     assert groups(tmp_path / "a.npz", "video") == ["5", "5", "6"]
     assert read(tmp_path / "b.npz") == read(tmp_path / "c.npy") == [(0, None), (1, None), (2, None)]
+
+
+@pytest.mark.parametrize("shape", [(5, 6), (5, 6, 1), (5, 6, 3), (3, 6, 3), (1, 3, 5, 6)])
+def test_a_npy_file_of_one_image(tmp_path, shape):
+    np.save(tmp_path / "a.npy", np.full(shape, 9, np.uint8))
+    assert read(tmp_path / "a.npy") == [(9, None)]
+
+
+def test_a_npy_file_of_three_channels_or_images_is_refused(tmp_path):
+    np.save(tmp_path / "a.npy", STACK)
+    with pytest.raises(WhyoodError, match="one colour image or 3 grey ones"):
+        read(tmp_path / "a.npy")
+
+
+def test_a_shard_is_read_once_and_without_its_masks(tmp_path, monkeypatch):
+    members = {
+        f"{n}.{kind}": b"cat" if kind == "cls" else plain(n) for n in range(99) for kind in ("cls", "png", "seg.png")
+    }
+    file, headers = write(tmp_path, {"a.tar": tar(members)}) / "a.tar", []
+    monkeypatch.setattr(tarfile.TarFile, "next", lambda self, own=tarfile.TarFile.next: headers.append(1) or own(self))
+    assert read(file) == [(n, "cat") for n in range(99)]
+    assert len(headers) < len(members) + 10
 
 
 SHARD = {
@@ -115,7 +138,7 @@ def test_a_tar_file_that_is_cut_short_ends_in_an_error_row(tmp_path_factory, cut
 
 
 def test_damage_within_a_file_costs_only_its_rest(tmp_path):
-    np.save(tmp_path / "a.npy", STACK)
+    np.save(tmp_path / "a.npy", STACK[:, None])
     table = bytearray(parquet([1, 2]))
     table[4:40] = bytes(36)
     write(tmp_path, {"a.npy": (tmp_path / "a.npy").read_bytes()[:-5], "b.parquet": table, "c.tar": tar({"x": b""})})
@@ -132,7 +155,7 @@ def test_damage_within_a_file_costs_only_its_rest(tmp_path):
         ("a.parquet", parquet([], size=[1]), None, "needs one column 'image' of encoded images; it has size"),
         ("a.parquet", parquet([1]), "video", "no column 'video'"),
         ("a.npz", b"words", None, "can't read .*a.npz"),
-        ("a.npz", npz(x_train=STACK, x_test=STACK), None, "no array 'images', only x_train, x_test"),
+        ("a.npz", npz(x_train=STACK, x_test=STACK), None, "give one, such as .*a.npz/x_train"),
         ("a.npz", npz(images=STACK[0]), None, r"has the shape \(5, 6\)"),
         ("a.npz", npz(images=STACK, labels=[1]), None, "one value for each of its 3 images"),
         ("a.npz", npz(images=STACK, labels=np.array([{}, {}, {}])), None, "never unpickled"),

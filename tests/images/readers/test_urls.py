@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -54,6 +55,13 @@ def test_each_kind_of_source(folder, memory, name):
 @pytest.mark.parametrize("name", ["list.csv", "shards/{1..2}.tar", "set/"])
 def test_over_http(web, name):
     assert read(f"{web}/{name}") == ROWS
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_a_folder_inside_a_remote_archive(folder, memory, tmp_path, kind):
+    fsspec.filesystem("memory").put(shutil.make_archive(tmp_path / "all", kind, folder), f"/bucket/all.{kind}")
+    assert read(f"{memory}/all.{kind}/set/dog") == [(2, None)]
+    assert sorted(read(f"{memory}/all.{kind}/list.csv")) == ROWS
 
 
 def test_a_manifest_of_urls_with_one_missing(web, memory, tmp_path):

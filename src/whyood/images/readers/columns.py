@@ -1,6 +1,7 @@
 """Which columns of a table hold the images, their labels and their groups, and a row as a sample."""
 
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from whyood.errors import ImageError, WhyoodError, join_first
+from whyood.errors import ImageError, UsageError, WhyoodError, join_first
 from whyood.images.locations import Location, is_url, locate
 from whyood.images.sample import Sample
 from whyood.io.read_tables import normalise_heading
@@ -17,7 +18,22 @@ from whyood.io.read_tables import normalise_heading
 # In the form that `heading` gives; of several, the earliest wins.
 IMAGES = ("image", "img", "pixelvalues")
 PATHS = ("path", "filepath", "imagepath", "imgpath", "filename", "file", "imagefile", "url", "imageurl", "imagename")
-LABELS = ("label", "labels", "finelabel", "class", "classname", "category", "cls", "target")
+IDS = ("imageid", "imgid", "id", "idcode", "fileid")
+LABELS = (
+    "label",
+    "labels",
+    "finelabel",
+    "class",
+    "classname",
+    "category",
+    "cls",
+    "target",
+    "labelname",
+    "labelid",
+    "classid",
+    "categoryid",
+)
+GROUPS = ("group", "groups")
 
 
 @dataclass(frozen=True)
@@ -27,6 +43,7 @@ class Columns:
     image: Any
     label: Any = None
     group: Any = None
+    groups_by_folder: bool = False
 
     @classmethod
     def of(cls, names: Iterable[Any], where: object, groups: str | None, image: Any = None) -> "Columns":
@@ -35,10 +52,10 @@ class Columns:
         image = image or find_column(names, IMAGES + PATHS)
         if image is None:
             raise WhyoodError(f"{where} needs a column 'image' or 'path'; it has {join_first(names, 8)}")
-        group = find_column(names, [normalise_heading(groups)]) if groups else None
-        if group is None and groups not in (None, "none"):
+        group = find_group_column(names, groups)
+        if group is None and groups not in (None, "none", "folder"):
             raise WhyoodError(f"{where} has no column {groups!r}; it has {join_first(names, 8)}")
-        return cls(image, find_column(names, LABELS), group)
+        return cls(image, find_column(names, LABELS), group, groups == "folder" and group is None)
 
     @property
     def names(self) -> list[Any]:
@@ -60,7 +77,21 @@ class Columns:
         if isinstance(data, str | Path) and data:
             data = locate_listed(data, folder)
             name = name if isinstance(data, ImageError) else str(data)
-        return Sample(name or unnamed, data, as_text(row.get(self.label), classes), as_text(row.get(self.group)))
+        group = as_text(row.get(self.group))
+        if self.groups_by_folder and not isinstance(data, ImageError):
+            group = _name_folder(name or getattr(data, "filename", None), unnamed)
+        return Sample(name or unnamed, data, as_text(row.get(self.label), classes), group)
+
+
+def _name_folder(path: str | None, unnamed: str) -> str:
+    if not path:
+        raise UsageError(f"the image {unnamed} has no folder: name a column, or give groups as a list")
+    return os.path.dirname(path) or "."  # noqa: PTH120 (it may be a URL)
+
+
+def find_group_column(names: Iterable[Any], groups: str | None) -> Any:
+    """Return the column that `groups` names, which by default is `group`; or None."""
+    return None if groups == "none" else find_column(names, [normalise_heading(groups)] if groups else GROUPS)
 
 
 def find_column(names: Iterable[Any], wanted: Iterable[str]) -> Any:

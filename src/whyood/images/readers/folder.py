@@ -1,13 +1,16 @@
-"""Images in a folder: flat, or with one subfolder a class."""
+"""Images in a folder or a zip file."""
 
+import math
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 
-from whyood.errors import WhyoodError
-from whyood.images.decoding.formats import has_image_name, holds_image, is_preview_format
-from whyood.images.locations import Location, RemotePath, read_errors
+from whyood.errors import ImageError, WhyoodError
+from whyood.images.decoding.formats import has_image_name, holds_image
+from whyood.images.locations import Location, RemotePath, read_bytes, read_errors
+from whyood.images.readers.contents import read_contents, require_group_column
 from whyood.images.sample import Sample, Source
 
 _SYSTEM_FILES = {
@@ -19,14 +22,15 @@ _SYSTEM_FILES = {
     "$recycle.bin",
     "system volume information",
 }
+_DOCUMENTS = ("readme", "license", "licence", "copying", "notice")
 
 
-def list_folder(root: Location) -> tuple[list[str], list[str]]:
-    """The images below `root` at any depth, and the other files, as relative paths in name order."""
+def list_folder(root: Location, depth: float = math.inf) -> tuple[list[str], list[str]]:
+    """The images below `root`, in at most `depth` folders, and the other files, as relative paths in name order."""
     names = (
-        _walk_folder(root)
+        _walk_folder(root, depth)
         if isinstance(root, Path)
-        else (name for name in root.list_files() if not is_system_file(name))
+        else (name for name in root.list_files() if name.count("/") <= depth and not is_system_file(name))
     )
     images: list[str] = []
     others: list[str] = []
@@ -35,32 +39,47 @@ def list_folder(root: Location) -> tuple[list[str], list[str]]:
     return images, others
 
 
-def open_folder_images(root: Location, names: Sequence[str], groups: str | None) -> Source:
-    """Open a folder's images.
+def open_folder_images(
+    root: Location, names: Sequence[str], others: Sequence[str], groups: str | None, start: str = ""
+) -> Source:
+    """Open the image files `names` of a folder, but for its masks.
 
-    An image's label is the top subfolder that holds it. Its group, if asked for, is the folder that holds it
-    directly.
+    Labels come from the tables among the `others`, or from the folders below `start`. An image's group is in a
+    table, or if asked for is the folder that holds it directly.
     """
-    require_folder_groups(root, groups)
+    contents = read_contents(str(root).rstrip("/"), names, others, lambda n: read_table_file(root / n), groups, start)
+    require_group_column(root, contents, groups)
 
     def samples() -> Iterator[Sample]:
-        for name in names:
-            location, (top, below, _) = root / name, name.partition("/")
-            yield Sample(
-                str(location), location, top if below else None, str(location.parent) if groups == "folder" else None
-            )
+        for name in contents.images:
+            location = root / name
+            group = str(location.parent) if groups == "folder" else contents.tables.groups.get(name)
+            yield Sample(str(location), location, contents.get_label(name), group)
 
-    return Source(str(root), samples, len(names))
+    skipped = [str(root / name) for name in (*others, *contents.masks) if name not in contents.tables.listed]
+    return Source(str(root), samples, len(contents.images), skipped, lambda: contents.limits)
+
+
+def read_table_file(file: Location) -> bytes:
+    """Read a whole table, or raise WhyoodError with its name."""
+    try:
+        return read_bytes(file)
+    except ImageError as error:
+        raise WhyoodError(f"can't read {file}: {error}") from error
 
 
 def open_zip(file: Location) -> RemotePath:
-    """A zip file as a folder; or the one folder in it, where that is all that it holds."""
+    """Open a zip file as a folder."""
     from fsspec.implementations.zip import ZipFileSystem
 
     with read_errors(file):
-        root = RemotePath(ZipFileSystem(str(file) if isinstance(file, Path) else file.open("rb")), "", f"{file}/")
-    tops = {name.partition("/")[:2] for name in root.list_files() if not is_system_file(name)}
-    return root / top[0] if len(tops) == 1 and (top := tops.pop())[1] else root
+        return RemotePath(ZipFileSystem(str(file) if isinstance(file, Path) else file.open("rb")), "", f"{file}/")
+
+
+def find_packed_folder(names: Iterable[str]) -> str:
+    """Return the folder that an archive was made from, with its last slash, if all of `names` lie in one."""
+    tops = {name[: name.find("/") + 1] for name in names}
+    return tops.pop() if len(tops) == 1 else ""
 
 
 def require_folder_groups(location: object, groups: str | None) -> None:
@@ -71,7 +90,11 @@ def require_folder_groups(location: object, groups: str | None) -> None:
 
 def is_system_file(path: str) -> bool:
     """Whether a relative path is, or lies in, something hidden or left by the system."""
-    return any((part.startswith(".") and part != ".") or part.lower() in _SYSTEM_FILES for part in path.split("/"))
+    return any(map(_is_system_name, path.split("/")))
+
+
+def _is_system_name(name: str) -> bool:
+    return (name.startswith(".") and name != ".") or name.lower() in _SYSTEM_FILES
 
 
 def _may_be_image(location: Location) -> bool:
@@ -79,28 +102,30 @@ def _may_be_image(location: Location) -> bool:
     return (
         holds_image(location)
         if isinstance(location, Path)
-        else not location.suffix and not is_preview_format(location.name)
+        else not location.suffix and location.name.lower() not in _DOCUMENTS
     )
 
 
-def _walk_folder(root: Path) -> Iterator[str]:
+def _walk_folder(root: Path, depth: float) -> Iterator[str]:
     """List the files below a folder. A subfolder is listed once, under its own name before that of any link."""
-    seen: set[Path] = set()
-    folders, links = [""], deque[str]()
+    seen: set[str] = set()
+    top = root.resolve()
+    folders, links = [("", str(top))], deque[tuple[str, str]]()
     while folders or links:
-        start = folders.pop() if folders else links.popleft()
-        real = (root / start).resolve()
-        upwards = start and any(own.resolve().is_relative_to(real) for own in (root, (root / start).parent))
-        if real in seen or upwards:
+        start, real = folders.pop() if folders else links.popleft()
+        if real in seen or start.count("/") > depth:
             continue
         seen.add(real)
-        with read_errors(root / start), os.scandir(root / start) as listing:
-            entries = sorted(
-                (entry for entry in listing if not is_system_file(entry.name)), key=lambda entry: entry.name
-            )
+        with read_errors(root / start), os.scandir(real) as listing:
+            entries = sorted((entry for entry in listing if not _is_system_name(entry.name)), key=attrgetter("name"))
         for entry in entries:
+            is_link = entry.is_symlink()
             # DirEntry raises on a link that points at itself.
-            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():  # noqa: PTH112
-                (links if entry.is_symlink() else folders).append(f"{start}{entry.name}/")
-            else:
+            if not (os.path.isdir(entry) if is_link else entry.is_dir()):  # noqa: PTH112
                 yield start + entry.name
+            elif not is_link:
+                folders.append((f"{start}{entry.name}/", entry.path))
+            else:
+                target = Path(entry).resolve()
+                if not (top.is_relative_to(target) or Path(real).is_relative_to(target)):
+                    links.append((f"{start}{entry.name}/", str(target)))

@@ -9,7 +9,8 @@ from weakref import WeakValueDictionary
 
 from whyood.errors import WhyoodError, first_line
 from whyood.images.locations import Location
-from whyood.images.sample import Sample, Source
+from whyood.images.readers.splits import advise_split, choose_split
+from whyood.images.sample import FitLimits, Sample, Source
 
 _DATA = "data.mdb"
 _NAME = re.compile(r"(.+?)(?:_(train|val|test))?(?:[_.]lmdb)?", re.IGNORECASE | re.DOTALL)
@@ -55,7 +56,14 @@ def open_lmdb(path: Path, groups: str | None = None) -> Source:
             except lmdb.Error as error:
                 raise WhyoodError(f"{folder} is damaged: {first_line(error)}") from error
 
-    return Source(str(path), samples, sum(environment.stat()["entries"] for environment in opened.values()))
+    total = sum(environment.stat()["entries"] for environment in opened.values())
+    return Source(str(path), samples, total, [], lambda: FitLimits(_check_splits(path, list(opened))))
+
+
+def _check_splits(path: Path, databases: list[Path]) -> str | None:
+    """Say why databases can't be learnt from together, if they are of several splits."""
+    splits = {split for _, split in map(parse_database_name, databases) if split}
+    return advise_split(path, splits, f'"{path}/*_{choose_split(splits)}*lmdb"') if len(splits) > 1 else None
 
 
 def _open_environment(folder: Path) -> Any:

@@ -18,19 +18,21 @@ from whyood.images.decoding.decode import check_pixels
 from whyood.images.decoding.formats import FORMATS
 from whyood.images.locations import describe_cause
 from whyood.images.readers.columns import IMAGES, LABELS, Columns, as_text, find_column
+from whyood.images.readers.parquet import read_class_names
+from whyood.images.readers.stacks import is_image_shape, make_shape_error
 from whyood.images.sample import Sample, Source
 
 
 def open_memory(images: Any, groups: str | None = None) -> Source:
     """Open images in memory. One without a path is named by position, as `[17]`. `groups` is "folder" or a column."""
-    name, images = f"the {type(images).__name__}", _make_iterable(images)
     loader = images if isinstance(images, DataLoader) else None
     classes = _read_class_names(images if loader is None else loader.dataset)
+    name, images = f"the {type(images).__name__}", _make_iterable(images)
     unread = [images] if isinstance(images, Iterator) else None
 
     @lru_cache(4)
     def columns_of(keys: tuple[Any, ...]) -> Columns:
-        return Columns.of(keys, name, None if groups == "folder" else groups)
+        return Columns.of(keys, name, groups)
 
     def samples() -> Iterator[Sample]:
         if unread == []:
@@ -41,9 +43,7 @@ def open_memory(images: Any, groups: str | None = None) -> Source:
         ):
             row = _as_row(item)
             sample = item if isinstance(item, Sample) else None
-            yield sample or _make_sample(
-                columns_of(tuple(row)), row, number, classes, groups, isinstance(images, Sequence)
-            )
+            yield sample or _make_sample(columns_of(tuple(row)), row, number, classes, isinstance(images, Sequence))
 
     return Source(name, samples, len(images) if isinstance(images, Sized) and loader is None else None)
 
@@ -59,6 +59,7 @@ def _make_iterable(images: Any) -> Any:
         return images.astype(object).where(images.notna(), None).to_dict("records")
     if isinstance(images, pa.Table):
         return images.to_pylist()
+    _require_clear_shape(images)
     if _is_one_image(images) or isinstance(images, Mapping):
         return [images]
     if not isinstance(images, Iterable | Dataset):
@@ -82,10 +83,20 @@ def _turn_off_decoding(dataset: Any, hugging_face: Any) -> Any:
     return dataset
 
 
+def _require_clear_shape(images: Any) -> None:
+    """Refuse an array whose first axis may count channels or grey images.
+
+    Three channels come first by convention in tensors and in float model inputs, and four in no other array.
+    """
+    if isinstance(images, np.ndarray | Tensor) and images.ndim == 3 and not is_image_shape(images.shape):
+        is_unclear = len(images) == 4 if isinstance(images, Tensor) else len(images) == 3 and images.dtype.kind != "f"
+        if is_unclear:
+            raise make_shape_error(f"the {type(images).__name__}", tuple(images.shape))
+
+
 def _is_one_image(value: Any) -> bool:
     if isinstance(value, np.ndarray | Tensor):
-        # Three axes are one image where one end looks like channels, and else a stack of grey images.
-        return value.ndim == 2 or (value.ndim == 3 and (value.shape[-1] in (1, 3, 4) or value.shape[0] == 3))
+        return is_image_shape(value.shape) or (value.ndim == 3 and len(value) == 3)
     return isinstance(value, Image.Image | bytes)
 
 
@@ -154,6 +165,8 @@ def _as_row(item: Any) -> Mapping[Any, Any]:
 
 def _read_class_names(dataset: Any) -> Sequence[str]:
     """Read the class names from torchvision's `classes`, also through a Subset, or from a Hugging Face ClassLabel."""
+    if isinstance(dataset, pa.Table):
+        return read_class_names(dataset.schema, find_column(dataset.column_names, LABELS))
     while not hasattr(dataset, "classes") and isinstance(dataset, Subset):
         dataset = dataset.dataset
     if isinstance(features := getattr(dataset, "features", None), Mapping):
@@ -162,17 +175,11 @@ def _read_class_names(dataset: Any) -> Sequence[str]:
     return list(classes) if isinstance(classes, Iterable) else ()
 
 
-def _make_sample(
-    columns: Columns, row: Mapping[Any, Any], number: int, classes: Sequence[str], groups: str | None, held: bool
-) -> Sample:
+def _make_sample(columns: Columns, row: Mapping[Any, Any], number: int, classes: Sequence[str], held: bool) -> Sample:
     file = getattr(row[columns.image], "filename", None)
     sample = columns.sample(row, file if file and isinstance(file, str) else f"[{number}]", Path(), classes)
     if isinstance(sample.data, Image.Image):
         sample.data = _detach_image(sample.data, held)
-    if groups == "folder":
-        if sample.path == f"[{number}]":
-            raise UsageError("images in memory have no folders: give groups as a list")
-        sample.group = str(Path(sample.path).parent)
     return sample
 
 

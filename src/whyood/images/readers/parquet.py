@@ -27,7 +27,7 @@ def open_parquet(file: Location, groups: str | None = None) -> Source:
                 f"{file} needs one column 'image' of encoded images; it has {join_first(schema.names, 8)}"
             )
         columns = Columns.of(schema.names, file, groups, image)
-        classes = _read_class_names(schema, columns.label)
+        classes = read_class_names(schema, columns.label)
 
     def samples() -> Iterator[Sample]:
         with file.open("rb") as stream:
@@ -71,7 +71,7 @@ def _find_image_column(schema: pa.Schema) -> str | None:
     return find_column(structs + binary, IMAGES) or (structs[0] if len(structs) == 1 else None)
 
 
-def _read_class_names(schema: pa.Schema, label: str | None) -> list[str]:
+def read_class_names(schema: pa.Schema, label: str | None) -> list[str]:
     """Read the labels' names from the schema, where the datasets library keeps them."""
     described = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
     feature = described.get("info", {}).get("features", {}).get(label)
