@@ -30,8 +30,7 @@ def folder(tmp_path):
     [
         (STACK, BARE),
         (STACK.permute(0, 2, 3, 1).numpy(), BARE),
-        (STACK[:, 0].numpy(), BARE),
-        (STACK[:2, 0], BARE[:2]),
+        (STACK[:, 0], BARE),
         (STACK[2], [(2, None)]),
         (plain(2), [(2, None)]),
         ([plain(0), Image.new("L", (2, 2), 1), STACK[2], STACK[3].numpy()], BARE),
@@ -55,12 +54,39 @@ def test_what_callers_hold(images, rows):
     assert read(images) == rows
 
 
-@pytest.mark.parametrize("array", [STACK[:3, 0].numpy(), STACK[:, 0]], ids=["three", "four"])
-def test_channels_or_grey_images_are_not_guessed(array):
-    with pytest.raises(WhyoodError, match=f"one colour image or {len(array)} grey ones"):
-        read(array)
-    assert len(read(array[None])) == 1
-    assert read(array[:, None]) == BARE[: len(array)]
+def scenes(count):
+    """Smooth grey pictures that have nothing in common."""
+    cells = np.random.default_rng(0).integers(20, 200, (count, 12, 12), np.uint8)
+    return np.stack([Image.fromarray(cell).resize((48, 40), Image.Resampling.BILINEAR) for cell in cells])
+
+
+@pytest.fixture(params=["array", "tensor", "file"])
+def hold(request, tmp_path):
+    def convert(array):
+        np.save(tmp_path / "a.npy", array)
+        return {"array": array, "tensor": torch.tensor(array), "file": tmp_path / "a.npy"}[request.param]
+
+    return convert
+
+
+def test_three_pictures_are_told_from_three_channels(hold):
+    assert read(hold(scenes(3))) == [(scene[0, 0], None) for scene in scenes(3)]
+    assert len(read(hold(scenes(4)))) == 4
+    for tint in ([0, 30, 10], [0, 0, 0]):
+        assert read(hold(scenes(1) + np.uint8(tint)[:, None, None])) == [(scenes(1)[0, 0, 0], None)]
+
+
+def test_frames_of_one_scene_are_not_taken_for_channels(hold):
+    frames = scenes(1) + np.random.default_rng(0).integers(0, 3, (3, 40, 48), np.uint8)
+    with pytest.raises(WhyoodError, match="one colour image or 3 grey ones"):
+        read(hold(frames))
+    assert (len(read(hold(frames[None]))), len(read(hold(frames[:, None])))) == (1, 3)
+
+
+def test_noise_has_its_channels_first_and_four_like_planes_are_refused():
+    assert len(read(np.random.default_rng(0).integers(0, 256, (3, 32, 32), np.uint8))) == 1
+    with pytest.raises(WhyoodError, match="one colour image or 4 grey ones"):
+        read(torch.tensor(scenes(1).repeat(4, axis=0)))
 
 
 def test_paths_in_a_generator_a_loader_or_a_data_frame(folder):

@@ -68,7 +68,7 @@ def test_a_damaged_shard_in_a_folder_gets_an_error_row(tmp_path):
 def test_npz_and_npy(tmp_path):
     arrays = {"images": STACK, "labels": [[1], [0], [-1]], "class_names": ["cat", "dog"], "video": [5, 5, 6]}
     write(tmp_path, {"a.npz": npz(**arrays), "b.npz": npz(x=np.asfortranarray(STACK))})
-    np.save(tmp_path / "c.npy", STACK[:, None])
+    np.save(tmp_path / "c.npy", STACK)
     assert read(tmp_path / "a.npz") == [(0, "dog"), (1, "cat"), (2, None)]
     assert groups(tmp_path / "a.npz", "video") == ["5", "5", "6"]
     assert read(tmp_path / "b.npz") == read(tmp_path / "c.npy") == [(0, None), (1, None), (2, None)]
@@ -78,12 +78,6 @@ def test_npz_and_npy(tmp_path):
 def test_a_npy_file_of_one_image(tmp_path, shape):
     np.save(tmp_path / "a.npy", np.full(shape, 9, np.uint8))
     assert read(tmp_path / "a.npy") == [(9, None)]
-
-
-def test_a_npy_file_of_three_channels_or_images_is_refused(tmp_path):
-    np.save(tmp_path / "a.npy", STACK)
-    with pytest.raises(WhyoodError, match="one colour image or 3 grey ones"):
-        read(tmp_path / "a.npy")
 
 
 def test_a_shard_is_read_once_and_without_its_masks(tmp_path, monkeypatch):
@@ -138,7 +132,7 @@ def test_a_tar_file_that_is_cut_short_ends_in_an_error_row(tmp_path_factory, cut
 
 
 def test_damage_within_a_file_costs_only_its_rest(tmp_path):
-    np.save(tmp_path / "a.npy", STACK[:, None])
+    np.save(tmp_path / "a.npy", STACK)
     table = bytearray(parquet([1, 2]))
     table[4:40] = bytes(36)
     write(tmp_path, {"a.npy": (tmp_path / "a.npy").read_bytes()[:-5], "b.parquet": table, "c.tar": tar({"x": b""})})

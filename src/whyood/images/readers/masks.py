@@ -14,7 +14,8 @@ _MASK_WORDS = frozenset(
     | {"segmentation", "segmentations", "seg", "panoptic", "depth", "xyz"}
 )
 _INPUT_NAMES = frozenset({"frames", "input", "inputs", "original", "originals", "photos", "pictures", "raw"})
-_MASK_ENDING = re.compile(r"[_.-](?:mask|gt|label|seg|segmentation)(?:_?\d+)?\.\w+$", re.IGNORECASE)
+_ENDING_WORDS = ("mask", "gt", "label", "seg", "segmentation")
+_MASK_ENDING = re.compile(rf"[_.-](?:{'|'.join(_ENDING_WORDS)})(?:_?\d+)?\.\w+$", re.IGNORECASE)
 _IMAGE_ENDINGS = ("", "_image", "_img", "_rgb", "_sat")
 
 
@@ -23,7 +24,7 @@ def separate_masks(names: Sequence[str]) -> tuple[list[str], list[str]]:
     tree = Tree(names)
     folders = _find_mask_folders(tree)
     inner = {f"{folder}{name}/" for folder, own in tree.walk() for name in own if name.lower() in _MASK_WORDS}
-    if not (folders or inner or any(map(_MASK_ENDING.search, names))):
+    if not (folders or inner or _may_have_mask_endings(names)):
         return list(names), []
     stems = {name.rpartition(".")[0] for name in names}
     images: list[str] = []
@@ -33,6 +34,12 @@ def separate_masks(names: Sequence[str]) -> tuple[list[str], list[str]]:
         is_mask = folder in folders or _has_image(name, folder, stems, in_mask_folder=folder in inner)
         (masks if is_mask else images).append(name)
     return images, masks
+
+
+def _may_have_mask_endings(names: Sequence[str]) -> bool:
+    """Look for the words in all names at once, which is many times faster than matching each name."""
+    text = "/".join(names).lower()
+    return any(word in text for word in _ENDING_WORDS)
 
 
 def _has_image(name: str, folder: str, stems: set[str], *, in_mask_folder: bool) -> bool:

@@ -19,7 +19,7 @@ from whyood.images.decoding.formats import FORMATS
 from whyood.images.locations import describe_cause
 from whyood.images.readers.columns import IMAGES, LABELS, Columns, as_text, find_column
 from whyood.images.readers.parquet import read_class_names
-from whyood.images.readers.stacks import is_image_shape, make_shape_error
+from whyood.images.readers.stacks import are_channels, is_image_shape
 from whyood.images.sample import Sample, Source
 
 
@@ -59,7 +59,9 @@ def _make_iterable(images: Any) -> Any:
         return images.astype(object).where(images.notna(), None).to_dict("records")
     if isinstance(images, pa.Table):
         return images.to_pylist()
-    _require_clear_shape(images)
+    if _may_have_channels_first(images):
+        planes = images.numpy(force=True) if isinstance(images, Tensor) else images
+        return [images] if are_channels(planes, f"the {type(images).__name__}", default=len(planes) == 3) else images
     if _is_one_image(images) or isinstance(images, Mapping):
         return [images]
     if not isinstance(images, Iterable | Dataset):
@@ -83,15 +85,13 @@ def _turn_off_decoding(dataset: Any, hugging_face: Any) -> Any:
     return dataset
 
 
-def _require_clear_shape(images: Any) -> None:
-    """Refuse an array whose first axis may count channels or grey images.
-
-    Three channels come first by convention in tensors and in float model inputs, and four in no other array.
-    """
-    if isinstance(images, np.ndarray | Tensor) and images.ndim == 3 and not is_image_shape(images.shape):
-        is_unclear = len(images) == 4 if isinstance(images, Tensor) else len(images) == 3 and images.dtype.kind != "f"
-        if is_unclear:
-            raise make_shape_error(f"the {type(images).__name__}", tuple(images.shape))
+def _may_have_channels_first(images: Any) -> bool:
+    """Tell whether the first axis of an array of integers may count either channels or grey images."""
+    if not isinstance(images, np.ndarray | Tensor) or images.ndim != 3 or is_image_shape(images.shape):
+        return False
+    if isinstance(images, Tensor):  # torchvision reads a PNG with alpha as four planes
+        return len(images) in (3, 4) and not images.is_floating_point()
+    return len(images) == 3 and images.dtype.kind in "iu"
 
 
 def _is_one_image(value: Any) -> bool:

@@ -14,7 +14,7 @@ from whyood.errors import WhyoodError, join_first
 from whyood.images.locations import MAX_FILE_BYTES, Location, read_errors
 from whyood.images.readers.columns import GROUPS, IMAGES, LABELS, as_text, find_column, find_group_column
 from whyood.images.readers.splits import IMAGE_WORDS, choose_split, find_split, list_words
-from whyood.images.readers.stacks import is_image_shape, make_shape_error
+from whyood.images.readers.stacks import are_channels, is_image_shape
 from whyood.images.sample import Sample, Source, read_until_damaged
 
 Shapes = dict[str, tuple[int, ...]]
@@ -37,7 +37,7 @@ def open_npz(file: Location, groups: str | None = None, inner: str = "") -> Sour
             raise WhyoodError(f"{file} has the shape {shape}, not (images, height, width[, channels])")
         is_single = is_image_shape(shape)
         if is_npy and len(shape) == 3 and shape[0] == 3 and not is_single:
-            raise make_shape_error(file, shape)
+            is_single = _holds_channels(file, images)
         total = 1 if is_single else shape[0]
         group = _find_partner(shapes, images, [groups] if groups else GROUPS) or find_group_column(shapes, groups)
         if group is None and groups not in (None, "none"):
@@ -56,6 +56,15 @@ def open_npz(file: Location, groups: str | None = None, inner: str = "") -> Sour
             yield Sample(name if is_single else f"{name}[{row}]", image, label, member)
 
     return Source(name, lambda: read_until_damaged(samples(), name), total)
+
+
+def _holds_channels(file: Location, name: str) -> bool:
+    """Tell whether an array of three planes is one colour image."""
+    try:
+        (planes,) = _read_images(file, name, is_single=True)
+    except ValueError:  # damage gets its error row when the images are read
+        return False
+    return are_channels(planes, file, default=False)
 
 
 def _choose_images(file: Location, shapes: Shapes, inner: str) -> str:
