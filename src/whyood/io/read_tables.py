@@ -88,7 +88,7 @@ def find_list_heading(rows: list[NumberedRow], names: Collection[str]) -> int | 
 
 
 def _is_title(text: str) -> bool:
-    return len(text.split()) > 3 or text.endswith(":")
+    return len(text.split()) > 3 or text.endswith(":") or ": " in text
 
 
 def expand_home(path: StrPath) -> Path:

@@ -12,9 +12,11 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
+from torch import nn
 
-from tests.images.files import groups, plain, read, tar, write
-from whyood import WhyoodError
+from tests.images.files import encoded, groups, plain, read, tar, write
+from tests.toys import picture
+from whyood import Monitor, WhyoodError
 from whyood.images import open_source
 
 FORMS = ["folder", "zip", "zip of its folder", "tar", "tar.gz of its folder"]
@@ -170,6 +172,13 @@ def test_masks_are_read_where_their_folder_is_named(make):
     assert list(learn(mask.removesuffix("/1.png"))) == list(learn(mask)) == [MASK]
 
 
+@pytest.mark.parametrize("pattern", ["*", "**/*.png"])
+def test_a_pattern_takes_all_splits_and_no_masks(tmp_path, pattern):
+    folder = pack(tmp_path, "folder", number("train/a/1.png val/a/1.png") | {"ground_truth/a/1.png": MASK})
+    assert list(learn(f"{folder}/{pattern}")) == [1, 2]
+    assert len(open_source(f"{folder}/{pattern}").skipped) == 1
+
+
 CSV = "file_name,label,group\na.png,cat,v1\nx/b.png,dog,v2\n"
 JSONL = "".join(json.dumps(row) + "\n" for row in pd.read_csv(io.StringIO(CSV)).to_dict("records"))
 
@@ -223,6 +232,8 @@ def test_broken_metadata_stops_only_a_fit_that_needs_it(make, table, message):
     [
         ("train.csv", "image_id,label\n1.jpg,a\n2.jpg,a\n3.png,b\n4.jpg,b"),
         ("trainLabels.csv", "id,label\n1,a\n2,a\n3,b\n4,b"),
+        ("train.csv", "id,has_cactus\n1,a\n2,a\n3,b\n4,b"),
+        ("labels_train.csv", "id,age,breed\n1,5,a\n2,5,a\n3,5,b\n4,5,b"),
         ("train.csv", "id_code;diagnosis\n1;a\n2;a\n3;b\n4;b"),
     ],
 )
@@ -330,3 +341,13 @@ def test_any_tree_has_the_same_labels_when_packed_and_loses_no_file(tmp_path_fac
 def test_wrappers_change_no_label(tmp_path_factory, wrappers, form):
     files = {"/".join([*wrappers, name]): level for name, level in number("a/1.png b/x/1.png b/y/1.png").items()}
     assert learn(pack(tmp_path_factory.mktemp("tree"), form, files)) == {1: "a", 2: "b", 3: "b"}
+
+
+def test_a_monitor_refuses_to_learn_from_splits_and_scores_them(tmp_path):
+    for n in range(48):
+        write(tmp_path, {f"{'train' if n < 40 else 'test'}/{'ab'[n % 2]}/{n}.png": encoded(picture(n))})
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(4), nn.Flatten())
+    monitor = Monitor(model, ["knn:k=3"], preprocess="size=32", cache=False)
+    with pytest.raises(WhyoodError, match=f"such as {tmp_path}/train$"):
+        monitor.fit(tmp_path, unseen=True)
+    assert len(monitor.fit(tmp_path / "train", unseen=True).score(tmp_path)) == 48

@@ -16,6 +16,7 @@ NAMES = (("tabby cat",), ("dog",), ("émeu",))
         ("c.txt", "1 tabby cat\n2 dog\n3 émeu"),
         ("c.txt", "Classes\ntabby cat\ndog\némeu"),
         ("c.csv", 'tabby cat,\ndog,\n,\n"émeu",\n'),
+        ("c.csv", "Exported by: Jo\nName\ntabby cat\ndog\némeu"),
         ("c.csv", "2;émeu\n0;tabby cat\n1;dog"),
         ("c.csv", "My classes;\n;\nIndex;Class Name\n1;dog\n0;tabby cat\n2;émeu"),
         ("c.TSV", "colour\tNAME\ngrey\ttabby cat\nbrown\tdog\n\t\ngrey\témeu"),

@@ -44,8 +44,11 @@ def read_contents(
     `read` gives the content of another file. `groups` is as the user gave it. `start` is a folder that holds all the
     images, with its last slash: folders count only below it, and tables above it too.
     """
-    images, masks = separate_masks([name.removeprefix(start) for name in names] if start else names)
-    tree = Tree(images)
+    below = [name.removeprefix(start) for name in names] if start else names
+    tree = Tree(below)
+    images, masks = separate_masks(below, tree)
+    if masks:
+        tree = Tree(images)
     classes = label_folders(tree)
     if start:
         images, masks = [start + name for name in images], [start + name for name in masks]

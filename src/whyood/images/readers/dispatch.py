@@ -26,6 +26,7 @@ from whyood.images.readers.folder import (
 from whyood.images.readers.label_tables import METADATA
 from whyood.images.readers.layout import find_split_folders, names_part
 from whyood.images.readers.lmdb import is_lmdb, open_lmdb
+from whyood.images.readers.masks import separate_masks
 from whyood.images.readers.npz import open_npz
 from whyood.images.readers.splits import advise_split, check_shard_splits
 from whyood.images.readers.tree import Tree
@@ -90,7 +91,24 @@ def _open_name(
         return [tar.open_tar(file, groups, inner)]
     if len(locations) > 1 and _are_same_part(locations):
         return [_open_categories(locations, groups)]
-    return [_open_location(location, groups, alone=alone and len(locations) == 1) for location in locations]
+    masks = _find_matched_masks(locations) if len(locations) > 1 else set()
+    alone = alone and len(locations) == 1
+    parts = [_open_location(location, groups, alone=alone) for location in locations if str(location) not in masks]
+    parts[0].skipped += sorted(masks)
+    return parts
+
+
+def _find_matched_masks(locations: list[Location]) -> set[str]:
+    """Return the names of the masks, and folders of masks, that a pattern has matched beside their images."""
+    paths = {}
+    for location in locations:
+        path = location.as_posix() if isinstance(location, Path) else location.path
+        if has_image_name(path):
+            paths[path] = str(location)
+        elif not location.suffix:
+            paths[f"{path}/"] = str(location)
+    images, masks = separate_masks(list(paths))
+    return {paths[path] for path in masks} if images else set()
 
 
 def _are_same_part(locations: list[Location]) -> bool:

@@ -4,7 +4,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from pathlib import Path
 
 from whyood.errors import ImageError, WhyoodError
@@ -34,7 +34,7 @@ def list_folder(root: Location, depth: float = math.inf) -> tuple[list[str], lis
     )
     images: list[str] = []
     others: list[str] = []
-    for name in sorted(names, key=lambda name: name.replace("/", "\0")):
+    for name in sorted(names, key=methodcaller("replace", "/", "\0")):
         (images if has_image_name(name) or _may_be_image(root / name) else others).append(name)
     return images, others
 
@@ -90,11 +90,7 @@ def require_folder_groups(location: object, groups: str | None) -> None:
 
 def is_system_file(path: str) -> bool:
     """Whether a relative path is, or lies in, something hidden or left by the system."""
-    return any(map(_is_system_name, path.split("/")))
-
-
-def _is_system_name(name: str) -> bool:
-    return (name.startswith(".") and name != ".") or name.lower() in _SYSTEM_FILES
+    return any((part.startswith(".") and part != ".") or part.lower() in _SYSTEM_FILES for part in path.split("/"))
 
 
 def _may_be_image(location: Location) -> bool:
@@ -117,13 +113,18 @@ def _walk_folder(root: Path, depth: float) -> Iterator[str]:
             continue
         seen.add(real)
         with read_errors(root / start), os.scandir(real) as listing:
-            entries = sorted((entry for entry in listing if not _is_system_name(entry.name)), key=attrgetter("name"))
-        for entry in entries:
-            is_link = entry.is_symlink()
-            # DirEntry raises on a link that points at itself.
-            if not (os.path.isdir(entry) if is_link else entry.is_dir()):  # noqa: PTH112
-                yield start + entry.name
-            elif not is_link:
+            subfolders = []
+            for entry in listing:
+                name = entry.name
+                if name[0] == "." or name.lower() in _SYSTEM_FILES:
+                    continue
+                # A plain file is the quickest to tell. DirEntry's is_dir raises on a link that points at itself.
+                if entry.is_file(follow_symlinks=False) or not os.path.isdir(entry):  # noqa: PTH112
+                    yield start + name
+                else:
+                    subfolders.append(entry)
+        for entry in sorted(subfolders, key=attrgetter("name")):
+            if not entry.is_symlink():
                 folders.append((f"{start}{entry.name}/", entry.path))
             else:
                 target = Path(entry).resolve()

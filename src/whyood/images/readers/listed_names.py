@@ -11,7 +11,7 @@ from whyood.images.readers.splits import find_split
 
 def normalise_path(path: str) -> str:
     """Return one spelling of a relative path, whichever system wrote it."""
-    return posixpath.normpath(unicodedata.normalize("NFC", path.replace("\\", "/")))
+    return posixpath.normpath(unicodedata.normalize("NFC", path.replace("\\", "/").replace("\u00a0", " ")))
 
 
 def match_listed(listed: Sequence[str], images: Sequence[str], table: str) -> list[str | None]:

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 _TOP = 30
 _NUMBERED = re.compile(r"(.*\S)\s+(-?\d+)")
+_ANSWERS = ("breed", "species", "diagnosis", "dx")
 _HEADINGS = frozenset({*PATHS, *IMAGES, *IDS, *LABELS, *GROUPS})
 
 ManifestRow = tuple[int, dict[str, str]]
@@ -186,11 +187,12 @@ def _find_path_column(records: list[ManifestRow], file: object) -> str:
 
 
 def _find_answer_column(records: list[ManifestRow], columns: Columns) -> str | None:
-    """Return the other column of a competition's table such as `id,breed`, if its values repeat as classes do."""
-    others = [name for name in records[0][1] if name != columns.image]
-    if columns.image not in IDS or len(others) != 1 or columns.group:
+    """Return the labels of a competition's table: a column such as `breed`, or the only one, if its values repeat."""
+    if columns.image not in IDS:
         return None
-    return others[0] if 2 * len({row[others[0]] for _, row in records}) <= len(records) else None
+    others = [name for name in records[0][1] if name not in (columns.image, columns.group)]
+    is_only_answer = len(others) == 1 and 2 * len({row[others[0]] for _, row in records}) <= len(records)
+    return others[0] if is_only_answer else find_column(others, _ANSWERS)
 
 
 def locate_path(path: str, folder: Location) -> Location | ImageError:

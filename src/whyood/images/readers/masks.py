@@ -19,9 +19,12 @@ _MASK_ENDING = re.compile(rf"[_.-](?:{'|'.join(_ENDING_WORDS)})(?:_?\d+)?\.\w+$"
 _IMAGE_ENDINGS = ("", "_image", "_img", "_rgb", "_sat")
 
 
-def separate_masks(names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Return the images and the masks among the relative paths of image files, each in the order given."""
-    tree = Tree(names)
+def separate_masks(names: Sequence[str], tree: Tree | None = None) -> tuple[list[str], list[str]]:
+    """Return the images and the masks among the relative paths of image files, each in the order given.
+
+    `tree` is that of `names`, where the caller has it already.
+    """
+    tree = tree or Tree(names)
     folders = _find_mask_folders(tree)
     inner = {f"{folder}{name}/" for folder, own in tree.walk() for name in own if name.lower() in _MASK_WORDS}
     if not (folders or inner or _may_have_mask_endings(names)):

@@ -8,7 +8,8 @@ class Tree:
     """The folders that hold some files. A folder's path ends in a slash, and that of the top one is empty."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self.own = Counter(name[: name.rfind("/") + 1] for name in names)
+        counts = Counter([name.rpartition("/")[0] for name in names])
+        self.own = Counter({folder and f"{folder}/": count for folder, count in counts.items()})
         """The number of files directly in each folder."""
         self.below: dict[str, int] = {"": 0}
         """The number of files in each folder at any depth."""
