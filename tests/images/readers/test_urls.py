@@ -1,6 +1,8 @@
 """Sources behind fsspec URLs: in memory, on disk, and on a web server that the test starts on loopback."""
 
+import io
 import pickle
+import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -55,6 +57,13 @@ def test_over_http(web, name):
     assert read(f"{web}/{name}") == ROWS
 
 
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_a_folder_inside_a_remote_archive(folder, memory, tmp_path, kind):
+    fsspec.filesystem("memory").put(shutil.make_archive(tmp_path / "all", kind, folder), f"/bucket/all.{kind}")
+    assert read(f"{memory}/all.{kind}/set/dog") == [(2, None)]
+    assert sorted(read(f"{memory}/all.{kind}/list.csv")) == ROWS
+
+
 def test_a_manifest_of_urls_with_one_missing(web, memory, tmp_path):
     (tmp_path / "list.txt").write_text(f"{web}/set/cat/a.png\n{memory}/set/dog/b.png\n{web}/gone.png\nnosuch://a.png\n")
     found = [level for level, _ in read(tmp_path / "list.txt")]
@@ -81,3 +90,33 @@ def test_a_sample_can_be_sent_to_another_process(memory):
 def test_mistakes_are_named(url, message):
     with pytest.raises(WhyoodError, match=message):
         open_source(url)
+
+
+class Bucket(fsspec.AbstractFileSystem):
+    """Lists its keys as an object store does, with the empty ones that consoles make for folders."""
+
+    protocol = "bucket"
+    keys = dict.fromkeys(["b/", "b/cat/", "b/dog", "b/dog_$folder$", "b/new.v2/", "b/dog/empty.png"], b"")
+    keys |= {"b/cat/a.png": plain(1), "b/dog/b": plain(2)}
+
+    def find(self, path, **_):
+        return {key: {"name": key, "type": "file", "size": len(content)} for key, content in self.keys.items()}
+
+    def exists(self, path):
+        return path in self.keys
+
+    def isdir(self, path):
+        return path == "b"
+
+    def _open(self, path, **_):
+        return io.BytesIO(self.keys[path])
+
+    def size(self, path):
+        return len(self.keys[path])
+
+
+def test_a_buckets_folder_markers_are_not_images():
+    fsspec.register_implementation("bucket", Bucket, clobber=True)
+    source = open_source("bucket://b")
+    assert (read(source), source.skipped) == ([*ROWS, ("empty file", "dog")], [])
+    assert read("bucket://b/cat/*") == [(1, None)]
