@@ -75,6 +75,12 @@ def test_each_flagged_name_can_be_explained(toy_monitor, folder, kind):
         assert [toy_monitor.explain(path).score for path in paths] == pytest.approx(results.scores[[1, 3]], rel=1e-3)
 
 
+def test_a_row_of_a_named_array_can_be_explained(toy_monitor, tmp_path):
+    np.savez(tmp_path / "set.npz", x_train=np.stack(IMAGES[::-1]), x_test=np.stack(IMAGES))
+    expected = toy_monitor.score(IMAGES).scores[1]
+    assert toy_monitor.explain(f"{tmp_path}/set.npz/x_test[1]").score == pytest.approx(expected, rel=1e-3)
+
+
 def test_a_name_that_leads_to_no_image_says_what_to_give(toy_monitor, tmp_path):
     np.savez(tmp_path / "set.npz", images=np.stack(IMAGES))
     with pytest.raises(UsageError, match=r"as in images\[3\]"):

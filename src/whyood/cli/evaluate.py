@@ -11,6 +11,7 @@ from whyood.cli.options import Detectors, Models, Seed
 from whyood.cli.output import SOME_UNREADABLE
 from whyood.cli.overwriting import EVALUATION_REPORT, check_outputs, match_start
 from whyood.errors import UsageError, join_first
+from whyood.io.atomic import expand_home
 
 if TYPE_CHECKING:
     from whyood.evaluation.outcome import Outcome
@@ -90,7 +91,7 @@ def _name_sets(given: dict[str, list[str]]) -> dict[str, dict[str, str]]:
 def _split_name(text: str) -> tuple[str, str]:
     """Split NAME=SRC. A path that exists and a URL have no name, even with an equals sign in them."""
     name, equals, source = text.partition("=")
-    return (name, source) if equals and "://" not in name and not Path(text).expanduser().exists() else ("", text)
+    return (name, source) if equals and "://" not in name and not expand_home(text).exists() else ("", text)
 
 
 def check_folder(folder: Path | None, inputs: Iterable[Any]) -> None:

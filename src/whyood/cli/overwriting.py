@@ -81,7 +81,7 @@ def resolve_path(name: str | Path) -> Path:
 
 
 def resolve_inputs(inputs: Iterable[Any]) -> set[Path]:
-    """Return the local files and folders that some arguments name, also by a pattern, a range or a file URL."""
+    """Return the local files and folders that some arguments name, also by a pattern, a range or a member."""
     return {resolve_path(path) for name in inputs for path in _expand_argument(name) if os.path.exists(path)}  # noqa: PTH110
 
 
@@ -100,10 +100,13 @@ def check_writable(output: Path, folder: Path) -> None:
 
 def _expand_argument(name: Any) -> Iterator[Path]:
     from whyood.images.locations import expand_pattern, is_url
+    from whyood.images.readers.containers import split_container
 
     if isinstance(name, str | Path) and (not is_url(name) or str(name).lower().startswith("file:")):
         with suppress(WhyoodError):  # opening it says what is wrong
-            yield from (location for location in expand_pattern(name) if isinstance(location, Path))
+            inside = split_container(name)
+            locations = [inside[0]] if inside else expand_pattern(name)
+            yield from (location for location in locations if isinstance(location, Path))
 
 
 def _may_replace(file: Path, kind: Kind) -> bool:

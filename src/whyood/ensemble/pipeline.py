@@ -66,7 +66,7 @@ class Pipeline:
 
     def read_for_fitting(self, images: Images, *, thumbnails: bool = False) -> ImageSet:
         """Read and keep all that any detector reads of a whole set."""
-        source = open_source(images).prepare_for_fitting()
+        source = open_source(images)
         return ImageSet.collect(source, Extractor(replace(self.plan, thumbnails=thumbnails), self.models).run(source))
 
 

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, TypeAlias
 
 from whyood.errors import ImageError, WhyoodError, first_line
 from whyood.images.retries import retry_request
+from whyood.io.atomic import expand_home
 
 MAX_FILE_BYTES = 1_000_000_000
 MOST_IN_RANGE = 1_000_000
@@ -102,7 +103,7 @@ Location: TypeAlias = Path | RemotePath
 def locate(name: str | os.PathLike[str]) -> Location:
     """Turn a file's name or URL into its location."""
     if not is_url(name):
-        return Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises on a file whose name starts with ~)
+        return expand_home(name)
     import fsspec
     from fsspec.implementations.local import LocalFileSystem
 

@@ -16,8 +16,9 @@ def open_image_or_member(image: Images, *, preprocessed: bool | None) -> Source:
         return open_source(image, preprocessed=preprocessed)
     if re.fullmatch(r"\[\d+\]", name := str(path)):
         raise UsageError(f"{name} stands for an image in memory: give the image itself, as in images{name}")
-    places = (Path(re.sub(r"\[\d+\]$", "", name)), *path.parents)
-    container = next(filter(os.path.isfile, places), None)
+    rows = Path(re.sub(r"\[\d+\]$", "", name))
+    is_named_array = rows.parent.suffix.lower() == ".npz" and rows.parent.is_file()  # as in set.npz/x_train[3]
+    container = rows if is_named_array else next(filter(os.path.isfile, (rows, *path.parents)), None)
     if container is None:
         return open_source(image, preprocessed=preprocessed)
     for sample in open_source(container, preprocessed=preprocessed):

@@ -20,7 +20,8 @@ class Preview:
 
     @classmethod
     def of(cls, source: Source) -> "Preview":
-        """Read the first samples, without losing them."""
+        """Read the first samples, without losing them. Raise WhyoodError if the source can't be learnt from."""
+        source = source.prepare_for_fitting()
         rest = iter(source)
         first = list(islice(rest, _FIRST))
         unread = [chain(first, rest)]

@@ -74,11 +74,16 @@ class Source:
         """Make a source of samples that are in memory."""
         return cls(name, lambda: samples, len(samples))
 
-    def prepare_for_fitting(self) -> "Source":
-        """Return the same rows as they are to be learnt from. Raise WhyoodError if they can't be."""
+    def require_normal(self) -> FitLimits:
+        """Raise WhyoodError if the images can't be taken as normal together, and else return their other limits."""
         limits = self.find_limits()
         if limits.refusal:
             raise WhyoodError(limits.refusal)
+        return limits
+
+    def prepare_for_fitting(self) -> "Source":
+        """Return the same rows as they are to be learnt from. Raise WhyoodError if they can't be."""
+        limits = self.require_normal()
         if limits.label_fault:
             raise WhyoodError(f"{limits.label_fault}; or ignore the labels with --labels none")
         if limits.labels_are_ids:

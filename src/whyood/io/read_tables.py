@@ -2,16 +2,14 @@
 
 import csv
 import io
-import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import chain, islice
-from pathlib import Path
 
 from whyood.errors import WhyoodError
-from whyood.io.atomic import StrPath
+from whyood.io.atomic import StrPath, expand_home
 
 NumberedRow = tuple[int, list[str]]
 
@@ -89,11 +87,6 @@ def find_list_heading(rows: list[NumberedRow], names: Collection[str]) -> int | 
 
 def _is_title(text: str) -> bool:
     return len(text.split()) > 3 or text.endswith(":") or ": " in text
-
-
-def expand_home(path: StrPath) -> Path:
-    """Replace a leading `~` by the home folder."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on a file whose name starts with ~)
 
 
 def normalise_heading(cell: str) -> str:

@@ -27,7 +27,7 @@ def describe_fit(
     models, groups = pipeline.models, count_groups(normal.store)
     facts = {"Normal images": f"{images:,} from {normal.name}" + (f", in {groups:,} groups" if groups < images else "")}
     if normal.skipped:
-        facts["Skipped"] = f"{format_count(normal.skipped, 'file')}, as not images"
+        facts["Skipped"] = f"{format_count(normal.skipped, 'file')}, as masks or not images"
     if models.backbone:
         network = models.backbone.network
         precision = format_dtype(network.dtype)

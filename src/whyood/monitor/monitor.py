@@ -161,6 +161,7 @@ class Monitor:
             held = open_source(
                 calibration, groups=groups if isinstance(groups, str) else None, preprocessed=preprocessed
             )
+            held.require_normal()
             _require_total(held, count_needed(rate), rate)
         _require_total(source, fitting.LEAST_TO_FIT + (0 if held else count_needed(rate)), rate)
         examples = _open_examples(detectors, ood, preprocessed)
@@ -219,6 +220,7 @@ class Monitor:
             fitting.require_images("the monitor's calibration set", held, held, count_needed(rate), rate)
         else:
             source = open_source(images, groups=groups, preprocessed=preprocessed)
+            source.require_normal()
             _require_total(source, count_needed(rate), rate)
             fresh = self._open_pipeline(explaining=False).read_for_scoring(source)
             fitted = fitting.recalibrate_monitor(fitted, fresh, rate)

@@ -118,7 +118,7 @@ class Summary:
         if self.failed:
             notes.append(f"No verdict for {format_count(self.failed, 'input')} that could not be read or scored.")
         if self.skipped:
-            notes.append(f"Skipped, as not images: {format_count(self.skipped, 'file')}.")
+            notes.append(f"Skipped, as masks or not images: {format_count(self.skipped, 'file')}.")
         return notes
 
     def __str__(self) -> str:

@@ -350,4 +350,8 @@ def test_a_monitor_refuses_to_learn_from_splits_and_scores_them(tmp_path):
     monitor = Monitor(model, ["knn:k=3"], preprocess="size=32", cache=False)
     with pytest.raises(WhyoodError, match=f"such as {tmp_path}/train$"):
         monitor.fit(tmp_path, unseen=True)
+    with pytest.raises(WhyoodError, match=f"such as {tmp_path}/train$"):
+        monitor.fit(tmp_path / "train", calibration=tmp_path)
     assert len(monitor.fit(tmp_path / "train", unseen=True).score(tmp_path)) == 48
+    with pytest.raises(WhyoodError, match=f"such as {tmp_path}/train$"):
+        monitor.recalibrate(tmp_path)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from whyood.errors import WhyoodError, join_first
 from whyood.images import Sample, Source
+from whyood.io.atomic import expand_home
 from whyood.io.read_tables import read_lines
 
 LISTS, CLASSIC, LARGE = "benchmark_imglist", "images_classic", "images_largescale"
@@ -14,7 +15,7 @@ _ENTRY = re.compile(r'"?(.+?)"?[\s,;]+"?(-?\d+)"?[\s,;]*')
 
 def find_data_folder(root: Path) -> Path:
     """The folder that holds the lists and images: `root`, or its `data` as in a checkout of OpenOOD."""
-    root = root.expanduser()
+    root = expand_home(root)
     for folder in (root, root / "data"):
         if (folder / LISTS).is_dir():
             return folder

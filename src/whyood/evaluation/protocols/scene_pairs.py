@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import combinations, product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from whyood.evaluation.resume import Checkpoints, hash_settings, open_repeatable
 from whyood.evaluation.subsets import select_classes
 from whyood.images import Images, Source, open_source
 from whyood.images.readers.lmdb import list_databases, parse_database_name
-from whyood.io.atomic import StrPath
+from whyood.io.atomic import StrPath, expand_home
 from whyood.models.options import ModelOptions, NameList
 from whyood.specs import suggest_keywords
 
@@ -195,7 +194,7 @@ def _name_group(pair: Pair) -> str:
 
 def _split_by_scene(images: Images, labels: dict[str, str], split: str, per_class: int | None) -> dict[str, Source]:
     """Each scene's images. From LSUN's folder that is one database, so that no other is read."""
-    found = list_databases(Path(images).expanduser()) if isinstance(images, str | os.PathLike) else []
+    found = list_databases(expand_home(images)) if isinstance(images, str | os.PathLike) else []
     lsun = {parse_database_name(folder): folder for folder in found}
     whole = None if lsun else open_repeatable(images)
     sources = {}

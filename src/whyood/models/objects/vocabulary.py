@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from whyood.errors import WhyoodError, first_line
-from whyood.io.atomic import StrPath
+from whyood.io.atomic import StrPath, expand_home
 from whyood.io.read_tables import (
     NumberedRow,
-    expand_home,
     find_list_heading,
     normalise_heading,
     read_lines,
