@@ -62,7 +62,10 @@ class RemotePath:
 
     def open(self, mode: str) -> BinaryIO:
         """Open the file."""
-        return self.system.open(self.path, mode)
+        try:
+            return self.system.open(self.path, mode)
+        except KeyError as error:  # how most versions of fsspec say that a zip file has no such member
+            raise FileNotFoundError(self.path) from error
 
     def exists(self) -> bool:
         """Tell whether there is such a file or folder."""

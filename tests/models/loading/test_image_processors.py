@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -94,7 +95,8 @@ def test_a_grey_model_gets_one_channel(tmp_path):
     transformers.ViTForImageClassification(transformers.ViTConfig(**VIT, num_channels=1)).save_pretrained(tmp_path)
     processor = make_processor("ViT", size=SQUARE, image_mean=[0.2], image_std=[0.3])
     processor.save_pretrained(tmp_path)
-    expected = processor(PHOTO.convert("L"), return_tensors="pt")["pixel_values"]
+    grey = np.array(PHOTO.convert("L"))[..., None]
+    expected = processor(grey, input_data_format="channels_last", return_tensors="pt")["pixel_values"]
     assert relative_error(make_inputs(open_backbone(tmp_path).network.preprocess), expected) < 0.01
 
 
