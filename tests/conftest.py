@@ -1,3 +1,5 @@
+import os
+import tempfile
 from collections import namedtuple
 
 import pytest
@@ -10,6 +12,14 @@ Ran = namedtuple("Ran", "status out err")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Converted models go to a folder of this run's own, which its workers and commands share."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="whyood-converted-")
+        os.environ["HF_ASSETS_CACHE"] = folder.name
+        config.add_cleanup(folder.cleanup)
 
 
 @pytest.fixture(scope="session")

@@ -4,22 +4,25 @@ import subprocess
 import sys
 
 PROGRAM = """
-import gc, sys, threading, warnings
+import gc, logging, sys, threading, warnings
 from PIL import Image
 import torch
 
 def read_settings():
     bombs = [rule for rule in warnings.filters if rule[2] is Image.DecompressionBombWarning]
-    return Image.MAX_IMAGE_PIXELS, bombs, list(sys.path), torch.get_num_threads(), torch.is_grad_enabled()
+    output = logging.root.manager.disable, list(logging.root.handlers), sys.stderr
+    return Image.MAX_IMAGE_PIXELS, bombs, output, list(sys.path), torch.get_num_threads(), torch.is_grad_enabled()
 
 torch.set_num_threads(2)
 from tests import toys
+from tests.models.runtime.networks import convolutions
 sys.path.remove("")
 before = read_settings()
 import whyood
 
 with whyood.progress.shown():
-    monitor = whyood.Monitor("tests.toys:classifier", preprocess=toys.PREPROCESS).fit(sys.argv[1], unseen=True)
+    monitor = whyood.Monitor(convolutions(), preprocess=toys.PREPROCESS, precision="int8")
+    monitor.fit(sys.argv[1], unseen=True)
 assert read_settings() == before, (read_settings(), before)
 threads = [thread for thread in threading.enumerate() if thread.name.startswith("whyood")]
 assert threads

@@ -30,8 +30,8 @@ def measured(sides):
 def variants(train, sides, context):
     auto = Auto().fit(train, context)
     fusion = Fusion(**auto.fusion_)
-    standard = [fusion.standardise(auto.score_evidence(side)) for side in sides]
-    region = fusion.standardise([0, np.median(auto.patch.normal_), 0])[1]
+    standard = [fusion.standardise(auto.score_evidence(side)).numpy() for side in sides]
+    region = fusion.standardise([0, np.median(auto.patch.normal_), 0])[1].item()
     found = {"the default": measured(standard)}
     for name, constants in REFITS.items():
         whole = type("Ablated", (WholeImage,), {"constants": constants})().fit(train, context)

@@ -11,7 +11,7 @@ from torch import nn
 from tests import toys
 from whyood import Monitor, WhyoodError
 from whyood.models.backbone import open_backbone
-from whyood.models.runtime.devices import relative_error
+from whyood.models.runtime.fingerprints import relative_error
 from whyood.signals.signals import Need
 
 tv = torchvision.models

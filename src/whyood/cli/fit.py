@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from whyood.cli.messages import print_message
+from whyood.cli.messages import print_saved
 from whyood.cli.options import Fitting, Groups, Models, MonitorFile, Normal, OwnDetectors
 from whyood.cli.output import SOME_UNREADABLE, show_facts
 from whyood.cli.overwriting import MONITOR, check_outputs
 from whyood.errors import UsageError
-from whyood.io.atomic import expand_home
 
 if TYPE_CHECKING:
     from whyood.monitor import Monitor
@@ -47,6 +46,6 @@ def recalibrate(
 def _save(monitor: "Monitor", path: Path) -> None:
     monitor.save(path)
     show_facts(monitor)
-    print_message(f"Saved {path} ({expand_home(path).stat().st_size / 1e6:.1f} MB)")
+    print_saved(path)
     if monitor.failed_:
         raise Exit(SOME_UNREADABLE)

@@ -6,9 +6,11 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TextIO
 
 from whyood.errors import WhyoodError
+from whyood.io.atomic import expand_home
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -63,3 +65,8 @@ def show_log() -> Iterator[None]:
         yield
     finally:
         log.removeHandler(handler)
+
+
+def print_saved(path: Path) -> None:
+    """Say that a file was written, and how large it is."""
+    print_message(f"Saved {path} ({expand_home(path).stat().st_size / 1e6:.1f} MB)")

@@ -48,7 +48,7 @@ class Models:
         None
     )
     device: Annotated[str, RunningOption(help="auto, cpu, cuda, cuda:1 or mps.")] = "auto"
-    precision: Annotated[str, RunningOption(help="auto, float32, bfloat16 or float16.")] = "auto"
+    precision: Annotated[str, RunningOption(help="auto, float32, bfloat16, float16 or int8.")] = "auto"
     cache: Annotated[bool, RunningOption(help="Keep the models' outputs on disk, and reuse them.")] = True
     ray: Annotated[
         str | None, RunningOption(metavar="ADDRESS", help="Run the models on the Ray cluster at HOST:PORT, or `auto`.")

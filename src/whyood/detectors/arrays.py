@@ -43,7 +43,7 @@ class Arrays:
             features=None if self.features is None else _as_floats(self.features, "features", 2),
             logits=None if self.logits is None else _as_floats(self.logits, "logits", 2),
             maps=None if self.maps is None else _as_floats(self.maps, "maps", 4),
-            pixels=None if self.pixels is None else torch.as_tensor(self.pixels),
+            pixels=None if self.pixels is None else torch.as_tensor(self.pixels).detach().cpu(),
             objects=self.objects,
             labels=None if self.labels is None else _as_class_numbers(self.labels),
             taps={tap.key: [tap.reduce(layer) for layer in inner] for tap in taps if inner},

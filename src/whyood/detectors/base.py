@@ -17,6 +17,7 @@ from whyood.detectors.settings import check_types, format_value, list_settings, 
 from whyood.errors import NotFittedError, UnsuitedError, UsageError, WhyoodError
 from whyood.io.atomic import StrPath
 from whyood.models.network import Network
+from whyood.models.runtime.threads import keep_to_quota
 from whyood.signals.detections import Detections
 from whyood.signals.head import Head
 from whyood.signals.signals import Need, Signals, Tap
@@ -150,6 +151,17 @@ class Detector:
         """
         return None
 
+    def compute_heat(self, signals: Signals) -> Tensor | None:
+        """Show how unusual each part of each image is.
+
+        Args:
+            signals: The images' signals.
+
+        Returns:
+            Heat maps (images, rows, columns) over the model's input; or None if the method doesn't look at regions.
+        """
+        return None
+
     def describe(self) -> object | None:
         """Show what was learned.
 
@@ -271,11 +283,20 @@ class Detector:
             column = getattr(store.signals, name)
             if column is not None and column.shape[1] != width:
                 raise WhyoodError(f"{self.name} was fitted on {width} {_WIDTHS[name]}, not {column.shape[1]}")
+        parts = [self.score_batch(batch).numpy(force=True) for batch in self._split_batches(store, needs)]
+        return np.concatenate(parts) if parts else np.zeros(0)
+
+    def score_batch(self, signals: Signals) -> Tensor:
+        """Score images without checking their signals. An exported monitor is made from this call.
+
+        Args:
+            signals: All that the method reads, logits included.
+
+        Returns:
+            A float64 score for each image.
+        """
         with self._full_precision():
-            parts = [
-                torch.as_tensor(self._score(batch)).numpy(force=True) for batch in self._split_batches(store, needs)
-            ]
-        return np.concatenate(parts, dtype=np.float64) if parts else np.zeros(0)
+            return torch.as_tensor(self._score(signals)).double()
 
     def settings(self) -> dict[str, Any]:
         """Return the arguments that make an unfitted copy of this detector."""
@@ -378,7 +399,7 @@ class Detector:
         """Turn off autocast and gradients inside the block, and put the method's name before any UnsuitedError."""
         network = self.context.network
         try:
-            with torch.no_grad(), ExitStack() as modes:
+            with torch.no_grad(), keep_to_quota(), ExitStack() as modes:
                 for device in {"cpu", network.device.type if network else "cpu"}:
                     if torch.is_autocast_enabled(device):
                         modes.enter_context(torch.autocast(device, enabled=False))

@@ -50,14 +50,18 @@ class Pipeline:
             needs &= ~Need.MAPS
         return cls(models, detectors, ExtractionPlan(network, models.finder, rules, needs, list_taps(members)))
 
-    def extract_for_scoring(self, source: Source, change: Change | None = None) -> Iterator[Batch]:
-        """Yield batches of what the scoring detectors read."""
+    @property
+    def scoring_plan(self) -> ExtractionPlan:
+        """The plan with only what the scoring detectors read."""
         scoring, needs = self.detectors.scoring.values(), Need.NOTHING
         for detector in scoring:
             needs |= detector.scoring_needs
             needs |= detector.wants & ~Need.PIXELS  # pixels that are only wanted are for explanations
-        plan = replace(self.plan.limit_to(needs, list_taps(scoring)), change=change)
-        return Extractor(plan, self.models).run(source)
+        return self.plan.limit_to(needs, list_taps(scoring))
+
+    def extract_for_scoring(self, source: Source, change: Change | None = None) -> Iterator[Batch]:
+        """Yield batches of what the scoring detectors read."""
+        return Extractor(replace(self.scoring_plan, change=change), self.models).run(source)
 
     def read_for_scoring(self, images: Images, change: Change | None = None) -> ImageSet:
         """Read and keep what the scoring detectors read of a whole set."""

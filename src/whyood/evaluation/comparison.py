@@ -165,7 +165,7 @@ def evaluate(
         vocabulary: The concepts for vcn to look for: "coco", a list of words, or a file of them.
         detections: A COCO-format file of objects already found, in place of an object detector.
         device: Where the models run: "auto", "cpu", "cuda", "cuda:1" or "mps".
-        precision: "float32", "bfloat16" or "float16"; or "auto" for the fastest that suits the model and device.
+        precision: "float32", "bfloat16", "float16", "int8", or "auto" for the fastest that keeps the accuracy.
         cache: Whether to keep the models' outputs on disk, and reuse them.
         ray: The HOST:PORT of a Ray cluster to run the models on, or "auto" for that of this machine.
 

@@ -16,7 +16,8 @@ from whyood.images import Images, Sample, Source, decode
 from whyood.images.prefetch import prefetch
 from whyood.io.atomic import StrPath
 from whyood.models.preprocess import Preprocess
-from whyood.models.runtime.devices import pick_device, pick_dtype
+from whyood.models.runtime.devices import pick_device
+from whyood.models.runtime.precision import pick_dtype
 from whyood.specs import suggest_keywords
 
 _BATCH = 64
@@ -70,7 +71,7 @@ def train_classifier(
         recipe: The epochs and the width. By default, OpenOOD's.
         seed: Seeds every split and random choice.
         device: Where the models run: "auto", "cpu", "cuda", "cuda:1" or "mps".
-        precision: "float32", "bfloat16" or "float16"; or "auto" for the fastest that suits the model and device.
+        precision: "float32", "bfloat16", "float16", "int8", or "auto" for the fastest that keeps the accuracy.
         resume: A folder in which each finished epoch is kept, so that the same call goes on where it stopped.
 
     Returns:
@@ -127,7 +128,7 @@ class _Trainer:
     def __init__(self, model: nn.Module, design: ReferenceDesign, device: str, precision: str, momentum: Any) -> None:
         self.design, self.device = design, pick_device(device)
         self.dtype = pick_dtype(precision, self.device)
-        if self.dtype == torch.float16:  # its gradients would underflow without loss scaling
+        if self.dtype != torch.bfloat16:  # int8 has no gradients, and float16's would underflow without loss scaling
             self.dtype = torch.float32
         # On AVX2, oneDNN's float32 backward pass crashes on narrow networks whose channels come last.
         plain = self.device.type == "cpu" and self.dtype == torch.float32

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from whyood.models.runtime.devices import format_dtype
+from whyood.models.runtime.precision import format_dtype
 from whyood.signals.detections import Detections
 
 

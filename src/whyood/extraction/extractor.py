@@ -49,6 +49,8 @@ class Extractor:
             elif source.total == 1:  # not worth a thread
                 batches = self._compute([[self._prepare(cache, sample) for sample in source]])
             else:
+                if plan.network:
+                    plan.network.prepare(source.total)
                 size = max(_BATCH, plan.network.images_per_call if plan.network else 0)
                 batches = self._compute(prefetch(source, partial(self._prepare, cache), size))
             for records in batches:
@@ -78,8 +80,9 @@ class Extractor:
 
         batches = iter(batches)
         first = list(islice(batches, 2))
-        if len(first) < 2:  # not worth a thread
-            yield from map(compute, first)
+        # Some detectors run the model as they score, and torch aborts if two threads use MPS at once.
+        if len(first) < 2 or (self.plan.network and self.plan.network.device.type == "mps"):
+            yield from map(compute, chain(first, batches))
             return
         with ThreadPoolExecutor(1, "whyood-batch") as pool:
             running = pool.submit(compute, first.pop(0))

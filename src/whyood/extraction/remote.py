@@ -12,7 +12,7 @@ from whyood.extraction.record import Record, select_readable
 from whyood.images import Sample
 from whyood.models.network import Network
 from whyood.models.objects import restore_finder
-from whyood.models.runtime.devices import format_dtype, pick_device
+from whyood.models.runtime.precision import format_dtype, pick_hardware
 from whyood.workers import Workers
 
 _Outcome = list[bytes] | str
@@ -50,6 +50,7 @@ class PackedNetwork:
         self._module = network.module if network.device.type == "cpu" else copy.deepcopy(network.module).cpu()
         self._preprocess, self._layers = network.preprocess, network.layers
         self._fingerprint, self._dtype, self._device = network.fingerprint, network.dtype, device
+        self._key = network.key
         self._network: Network | None = None
 
     def unpack(self) -> Network:
@@ -58,8 +59,9 @@ class PackedNetwork:
             network = Network(
                 self._module,
                 self._preprocess,
-                device=pick_device(self._device),
+                device=pick_hardware(self._device, format_dtype(self._dtype))[0],
                 dtype=self._dtype,
+                key=self._key,
                 head_layer=self._layers.head,
                 map_layer=self._layers.map.name if self._layers.map else None,
                 headless=self._layers.head is None,
@@ -90,6 +92,8 @@ class _PackedPlan:
 
     def _open_models(self) -> None:
         if self._network and not self._plan.network:
-            self._plan = replace(self._plan, network=self._network.unpack())
+            network = self._network.unpack()
+            network.prepare(None)
+            self._plan = replace(self._plan, network=network)
         if self._finder_state and not self._plan.finder:
             self._plan = replace(self._plan, finder=restore_finder(self._finder_state, device=self._device))

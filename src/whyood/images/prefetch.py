@@ -1,23 +1,24 @@
 """Preparing items in threads, ahead of whoever uses them."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
+from whyood.cores import count_cores
+
 T = TypeVar("T")
 R = TypeVar("R")
 
-_THREADS = min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+_MOST_THREADS = 16
 
 
 def prefetch(items: Iterable[T], prepare: Callable[[T], R], batch_size: int) -> Iterator[list[R]]:
     """Yield `prepare(item)` for each item in order, in batches, working one batch ahead."""
-    remaining = iter(items)
+    remaining, threads = iter(items), min(_MOST_THREADS, count_cores())
     # A thread takes several items at once: for small images, a task costs as much as the decoding.
-    share = max(1, batch_size // (2 * _THREADS))
-    pool = ThreadPoolExecutor(_THREADS, "whyood-decode")
+    share = max(1, batch_size // (2 * threads))
+    pool = ThreadPoolExecutor(threads, "whyood-decode")
 
     def start_batch() -> list[Future[list[R]]]:
         batch, tasks = islice(remaining, batch_size), []

@@ -31,14 +31,8 @@ from whyood.models.loading.pretrained import LoadedModel, load_folder
 from whyood.models.network import Network
 from whyood.models.options import Model, ModelOptions, Preprocessing
 from whyood.models.preprocess import Preprocess
-from whyood.models.runtime.devices import (
-    PRECISIONS,
-    format_dtype,
-    hash_weights,
-    pick_device,
-    pick_dtype,
-    relative_error,
-)
+from whyood.models.runtime.fingerprints import hash_weights, relative_error
+from whyood.models.runtime.precision import HALVES, PRECISIONS, format_dtype, pick_hardware
 from whyood.specs import suggest_keywords
 
 log = logging.getLogger(__name__)
@@ -128,7 +122,7 @@ def open_backbone(
         head_layer: The name of the model's last linear layer. By default it is found.
         map_layer: The name of the layer that gives the last feature map. By default it is found.
         device: Where the models run: "auto", "cpu", "cuda", "cuda:1" or "mps".
-        precision: "float32", "bfloat16" or "float16"; or "auto" for the fastest that suits the model and device.
+        precision: "float32", "bfloat16", "float16", "int8", or "auto" for the fastest that keeps the accuracy.
 
     Returns:
         The backbone. Its `network` runs the model, and `network.head` is the model's own linear head, or None.
@@ -144,13 +138,14 @@ def open_backbone(
     return load_backbone(ModelOptions.from_arguments(locals()))
 
 
-def load_backbone(options: ModelOptions) -> Backbone:
-    """Open the image model that `options` describe."""
-    device = pick_device(options.device)
-    dtype = pick_dtype(options.precision, device)
+def load_backbone(options: ModelOptions, *, allow_int8: bool = True) -> Backbone:
+    """Open the image model that `options` describe. With `allow_int8`, the precision "auto" may be int8."""
+    device, dtype = pick_hardware(options.device, options.precision)
     weights = None if options.weights is None else UserWeights(read_checkpoint(options.weights), options.preprocess)
     loaded, origin, settings = _load_model(DEFAULT_MODEL if options.model is None else options.model, weights)
-    if options.precision == "auto" and origin.weights is not None:
+    digest = hash_weights(loaded.module)
+    key = _make_published_key(origin, loaded, digest)
+    if options.precision == "auto" and key is None:
         dtype = torch.float32  # as in production, so that the model's own features and logits can be scored
     network = Network(
         loaded.module,
@@ -162,6 +157,8 @@ def load_backbone(options: ModelOptions) -> Backbone:
         ),
         device=device,
         dtype=dtype,
+        try_int8=options.precision == "auto" and key is not None and allow_int8,
+        key=key,
         head_layer=options.head_layer,
         map_layer=options.map_layer,
         headless=loaded.headless,
@@ -171,7 +168,15 @@ def load_backbone(options: ModelOptions) -> Backbone:
     if origin.local and network.head is None:
         _log_missing_head(loaded, origin.name)
     names = loaded.names if network.head is not None and len(network.head) == len(loaded.names) else ()
-    return Backbone(network, origin, names, hash_weights(loaded.module), settings)
+    return Backbone(network, origin, names, digest, settings)
+
+
+def _make_published_key(origin: ModelOrigin, loaded: LoadedModel, digest: str) -> str | None:
+    """Return what tells a published model from all others, or None for the user's own weights or classifier."""
+    if origin.weights is not None or (origin.local and not loaded.headless):
+        return None
+    config = (origin.files or {}).get("config.json")
+    return hashlib.sha256(repr((digest, origin.revision, config, get_pooling(loaded.module))).encode()).hexdigest()
 
 
 def _log_missing_head(loaded: LoadedModel, name: str) -> None:
@@ -187,9 +192,8 @@ def _log_missing_head(loaded: LoadedModel, name: str) -> None:
 
 def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
     """The model that `state` describes, checked against its saved outputs. `options.model` supplies own code."""
-    origin, device = ModelOrigin(**state["origin"]), pick_device(options.device)
-    saved = PRECISIONS[state["precision"]]
-    dtype = saved if options.precision == "auto" else pick_dtype(options.precision, device)
+    origin, saved = ModelOrigin(**state["origin"]), PRECISIONS[state["precision"]]
+    device, dtype = pick_hardware(options.device, options.precision, saved)
     preprocess = Preprocess(**state["preprocess"])
     settings = LoadSettings(**{item.name: state[item.name] for item in fields(LoadSettings) if item.name in state})
     weights = None
@@ -209,6 +213,7 @@ def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
         preprocess,
         device=device,
         dtype=dtype,
+        key=_make_published_key(origin, loaded, digest) if options.model is None else None,
         head_layer=state["head_layer"],
         map_layer=state["map_layer"],
         headless=state["head_layer"] is None,
@@ -219,7 +224,7 @@ def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
             f"{origin.name} gives outputs here that are {error:.1%} from those it gave when the monitor was fitted, "
             f"which would move the threshold: use the same model with --precision {state['precision']}, or fit again"
         )
-    if network.dtype != saved:
+    if network.dtype != saved and not (saved in HALVES and network.dtype == torch.float32):
         log.warning(
             "The monitor was fitted in %s and now runs in %s, which can move its false-alarm rate: %s.",
             format_dtype(saved),

@@ -36,6 +36,8 @@ class Layers:
     """The last call of each module whose output is a map."""
     head_scale: float = 1.0
     """What the model multiplies its head's output by, as with a temperature."""
+    multiplications: int = 0
+    """How many its linear layers and convolutions do for an image."""
 
 
 @dataclass(frozen=True)
@@ -112,8 +114,11 @@ def find_layers(
     calls: list[_MapCall] = []
     linears: dict[str, Tensor] = {}
     linear_inputs: dict[str, Tensor] = {}
+    multiplications: list[int] = []
 
     def see(layer_call: LayerCall, module: nn.Module, arguments: Any, output: Any) -> None:
+        if isinstance(module, nn.Linear | nn.Conv2d) and isinstance(output, Tensor):
+            multiplications.append(output.numel() * module.weight[0].numel() // len(inputs))
         found = as_map(find_main_tensor(output), inputs)
         if found is not None:
             calls.append(_MapCall(layer_call, module, (found.shape[2], found.shape[3])))
@@ -137,7 +142,8 @@ def find_layers(
         )
     calls = [call for call in calls if not _POOLING & set(call.layer_call.name.split(".")[:-1])]
     last = spatial[map] if map else calls[-1].layer_call if calls else None
-    return Layers(head, last, _find_stages(calls), spatial, scale), features.reshape(len(inputs), -1)
+    layers = Layers(head, last, _find_stages(calls), spatial, scale, sum(multiplications))
+    return layers, features.reshape(len(inputs), -1)
 
 
 def _find_stages(calls: list[_MapCall]) -> tuple[LayerCall, ...]:

@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,15 +14,25 @@ from whyood.errors import UnsuitedError, WhyoodError, first_line, join_first
 from whyood.models.layers import LayerCall, as_map, find_layers
 from whyood.models.preprocess import Preprocess
 from whyood.models.repeatability import check_repeatable
+from whyood.models.runtime.batches import BatchLimit, choose_batch_size
 from whyood.models.runtime.choice import open_runners
-from whyood.models.runtime.devices import TOLERANCE, make_synthetic_images, relative_error, use_precision
-from whyood.models.runtime.eager import EagerRunner, choose_batch_size
+from whyood.models.runtime.eager import EagerRunner
+from whyood.models.runtime.fingerprints import make_synthetic_images, relative_error
+from whyood.models.runtime.onnx import OnnxRunner, run_converted
+from whyood.models.runtime.precision import HALVES, TOLERANCE, use_precision
 from whyood.models.runtime.reference import ReferenceModel
-from whyood.models.runtime.runner import Forward
+from whyood.models.runtime.runner import Forward, Runner
+from whyood.models.runtime.threads import keep_to_quota
 from whyood.signals.head import Head
 from whyood.signals.signals import Need, Signals, Tap
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+T = TypeVar("T")
+
 _PIXELS = LayerCall("pixels", -1)
+_MANY_IMAGES = 10_000
 
 
 class _Outputs(NamedTuple):
@@ -40,6 +51,8 @@ class Network:
         preprocess: How an image becomes its input.
         device: Where it runs.
         dtype: The precision to run in. It falls back to float32 where this one is too coarse for the model.
+        try_int8: Whether to run in int8 instead, on a CPU, if that barely moves the features.
+        key: What tells a published model from all others. Its converted form is kept on disk under this.
         head_layer: The name of its last linear layer. By default it is found.
         map_layer: The name of the layer that gives its last feature map. By default it is found.
         headless: Whether its output is to be taken as features, even if it ends in a linear layer.
@@ -59,6 +72,8 @@ class Network:
         *,
         device: torch.device | str = "cpu",
         dtype: torch.dtype = torch.float32,
+        try_int8: bool = False,
+        key: str | None = None,
         head_layer: str | None = None,
         map_layer: str | None = None,
         headless: bool = False,
@@ -81,9 +96,12 @@ class Network:
         unscaled = Head.of(module.get_submodule(head)) if head else None
         self.head = Head(scale * unscaled.weight, scale * unscaled.bias) if unscaled else None
         reference = self._reference = ReferenceModel(module, head, preprocess, self.synthetic, features)
-        usual_calls = frozenset(filter(None, (*self.layers.stages, self.layers.map)))
-        self.dtype, self._fast_runners, self._eager = open_runners(reference, dtype, usual_calls)
-        self._float32 = self._eager if self.dtype == torch.float32 else EagerRunner(reference, torch.float32)
+        self.key, self._usual_calls = key, frozenset(filter(None, (*self.layers.stages, self.layers.map)))
+        self.dtype, self._fast_runners, self._eager = open_runners(
+            reference, dtype, self._usual_calls, key, try_int8=try_int8
+        )
+        self._batch_limit = BatchLimit()
+        self._float32 = EagerRunner(reference, torch.float32) if self.dtype in HALVES else self._eager
 
     @property
     def stages(self) -> list[str]:
@@ -91,14 +109,19 @@ class Network:
         return [call.name for call in self.layers.stages]
 
     @property
-    def batch_size(self) -> int:
-        """How many images to give `features` or `maps` at once."""
-        return choose_batch_size(self.device, self.preprocess.size)
-
-    @property
     def images_per_call(self) -> int:
         """How many images `run` needs to keep the hardware busy."""
-        return (self._fast_runners[0] if self._fast_runners else self._eager).images_per_call
+        return self._get_runner().images_per_call
+
+    @property
+    def runtime(self) -> str:
+        """The name of what runs the model."""
+        return self._get_runner().name
+
+    def prepare(self, images: int | None) -> None:
+        """Get ready for a job of that many images, or of an unknown number. A large one may get a faster runtime."""
+        for runner in self._fast_runners:
+            runner.prepare(self.layers.multiplications * (_MANY_IMAGES if images is None else images))
 
     @cached_property
     def fingerprint(self) -> Tensor:
@@ -128,18 +151,34 @@ class Network:
         Returns:
             The features, and what else was asked for, on the CPU. Logits are left to whichever head is chosen.
         """
-        want_map = Need.MAPS in needs
-        parts = self._run_chunks(pixels, want_map, taps)
-        tapped = {}
-        for tap in taps:
-            layers = zip(*(part.taps[tap.key] for part in parts), strict=True)
-            tapped[tap.key] = [torch.cat(layer).cpu() for layer in layers]
-        return Signals(
-            features=torch.cat([part.features for part in parts]).cpu(),
-            maps=torch.cat([part.map for part in parts]).cpu() if want_map else None,
-            pixels=pixels if Need.PIXELS in needs else None,
-            taps=tapped,
-        )
+        with keep_to_quota():
+            parts = self._run_chunks(pixels, Need.MAPS in needs, taps)
+        return replace(_join_outputs(parts), pixels=pixels if Need.PIXELS in needs else None)
+
+    def convert(self, needs: Need, taps: Sequence[Tap]) -> "ModelProto":
+        """Return the model in ONNX, for one normalised input, with the layers that are read. It must be on the CPU.
+
+        In int8 it is the model that `run` uses. Otherwise it is in float32.
+        """
+        runner = next((runner for runner in self._fast_runners if isinstance(runner, OnnxRunner)), None)
+        runner = runner or OnnxRunner(self._reference, torch.float32, self._usual_calls, self.key)
+        if not runner.supports_precision():
+            raise WhyoodError(f"the model can't be converted to ONNX: {self._reference.last_fault}")
+        return runner.convert(self.preprocess.size, self._list_calls(Need.MAPS in needs, taps))
+
+    def read_converted(self, inputs: Tensor, outputs: dict[str, Tensor], needs: Need, taps: Sequence[Tap]) -> Signals:
+        """Turn the `outputs` that the model from `convert` gave for `inputs` into what `run` would return."""
+        dtype = self.dtype if self.dtype == torch.int8 else torch.float32
+        forward = partial(run_converted, lambda _: outputs)
+        return _join_outputs([self._run_forward(forward, dtype, inputs, Need.MAPS in needs, taps)])
+
+    def map_batches(self, work: Callable[[Tensor], T], pixels: Tensor) -> list[T]:
+        """Return `work(batch)` for batches of `pixels` that leave room for the gradients of `features` or `maps`."""
+        size = choose_batch_size(self.device, pixels.shape[2:])
+        if self.device.type != "cpu":
+            size = max(1, size // 4)  # a backward pass keeps every activation
+        with use_precision(self.device, torch.float32):
+            return self._batch_limit.run(lambda batches: [work(batch) for batch in batches], pixels, size)
 
     def features(self, inputs: Tensor) -> Tensor:
         """Compute the pooled features of normalised inputs, in float32 throughout, with gradients if these are on."""
@@ -147,9 +186,9 @@ class Network:
 
     def maps(self, inputs: Tensor) -> Tensor:
         """Compute the last feature map of normalised inputs, with gradients if these are on."""
-        lowered = self._eager.supports_precision()
-        runner, dtype = (self._eager, self.dtype) if lowered else (self._float32, torch.float32)
-        return self._run_forward(runner.open_forward(), dtype, inputs, want_map=True).map.float()
+        dtype = self.dtype if self.dtype in HALVES else torch.float32
+        forward = self._eager.open_forward(self._list_calls(True, ()))
+        return self._run_forward(forward, dtype, inputs, want_map=True).map.float()
 
     def check(self, needs: Need, taps: Sequence[Tap]) -> None:
         """Raise UnsuitedError if this model can't give what a detector asks for."""
@@ -178,6 +217,13 @@ class Network:
             raise UnsuitedError("needs inner feature maps, and the model has none")
         return calls
 
+    def _get_runner(self) -> Runner:
+        return next((runner for runner in self._fast_runners if runner.is_ready), self._eager)
+
+    def _list_calls(self, want_map: bool, taps: Sequence[Tap]) -> frozenset[LayerCall]:
+        mapped = [self.layers.map] if want_map and self.layers.map else []
+        return frozenset(mapped).union(*map(self.locate_tap, taps)) - {_PIXELS}
+
     def _run_chunks(self, pixels: Tensor, want_map: bool, taps: Sequence[Tap]) -> list[_Outputs]:
         """Hand the pixels to the first runner that takes them."""
 
@@ -185,8 +231,7 @@ class Network:
             with torch.no_grad():
                 return self._run_forward(forward, self.dtype, self.normalise(chunk), want_map, taps)
 
-        mapped = [self.layers.map] if want_map and self.layers.map else []
-        calls = frozenset(mapped).union(*map(self.locate_tap, taps)) - {_PIXELS}
+        calls = self._list_calls(want_map, taps)
         for runner in self._fast_runners:
             if (parts := runner.run(work, pixels, calls)) is not None:
                 return parts
@@ -201,8 +246,9 @@ class Network:
         if want_map:
             self.check(Need.MAPS, ())
             assert self.layers.map is not None
-            # Cloned: the next layer may work in place.
-            readers[self.layers.map].append(lambda found: maps.append(found.to(dtype, copy=True)))
+            kept = torch.bfloat16 if dtype == torch.int8 else dtype
+            # Copied: the next layer may work in place.
+            readers[self.layers.map].append(lambda found: maps.append(found.to(kept, copy=True)))
         for tap in taps:
             calls = self.locate_tap(tap)
             tapped[tap.key] = [None] * len(calls)
@@ -225,3 +271,13 @@ class Network:
     def _reduce_layer(self, tap: Tap, results: list[Any], position: int, found: Tensor) -> None:
         with use_precision(self.device, torch.float32):
             results[position] = tap.reduce(found.float()).clone()
+
+
+def _join_outputs(parts: list[_Outputs]) -> Signals:
+    """Lay the outputs of several passes end to end, on the CPU."""
+    taps = {}
+    for key in parts[0].taps:
+        layers = zip(*(part.taps[key] for part in parts), strict=True)
+        taps[key] = [torch.cat(layer).cpu() for layer in layers]
+    maps = None if parts[0].map is None else torch.cat([part.map for part in parts]).cpu()
+    return Signals(features=torch.cat([part.features for part in parts]).cpu(), maps=maps, taps=taps)

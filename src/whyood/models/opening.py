@@ -6,7 +6,7 @@ from typing import Any
 from whyood.cluster import join_cluster
 from whyood.models.backbone import Backbone, load_backbone, restore_backbone
 from whyood.models.network import Network
-from whyood.models.objects import open_finder, restore_finder
+from whyood.models.objects import load_finder, restore_finder
 from whyood.models.objects.finder import ObjectFinder
 from whyood.models.options import ModelOptions
 from whyood.workers import Workers
@@ -31,7 +31,16 @@ class Models:
         if self.network is None or self.network.preprocess.resize is None:
             return self
         whole_frame = replace(self.network.preprocess, resize=None)
-        return replace(self, backbone=load_backbone(replace(self.options, preprocess=whole_frame)))
+        options = replace(self.options, preprocess=whole_frame)
+        return replace(self, backbone=load_backbone(options, allow_int8=_runs_on_cpus(self.workers)))
+
+    def on_cpu(self) -> "Models":
+        """Return the models with the backbone on the CPU, which opens it again if it is elsewhere."""
+        if self.backbone is None or self.backbone.network.device.type == "cpu":
+            return self
+        code = self.options.model if self.backbone.origin.kind == "code" else None
+        options = ModelOptions(model=code, device="cpu", precision="float32")
+        return replace(self, backbone=restore_backbone(self.backbone.state(), options))
 
     def state(self) -> dict[str, Any]:
         """Return what `SavedModels` needs to open the same models again."""
@@ -41,16 +50,8 @@ class Models:
 def open_models(options: ModelOptions, *, with_backbone: bool, with_finder: bool) -> Models:
     """Open the image model, the object finder, or both, downloading what isn't cached."""
     workers = _join_workers(options)
-    backbone = load_backbone(options) if with_backbone else None
-    finder = None
-    if with_finder:
-        finder = open_finder(
-            options.object_model,
-            options.vocabulary,
-            options.detections,
-            device=options.device,
-            precision=options.precision,
-        )
+    backbone = load_backbone(options, allow_int8=_runs_on_cpus(workers)) if with_backbone else None
+    finder = load_finder(options, allow_int8=_runs_on_cpus(workers)) if with_finder else None
     return Models(options, backbone, finder, workers)
 
 
@@ -85,6 +86,11 @@ class SavedModels:
             restored = restore_finder(finder, detections=options.detections, device=options.device, precision=precision)
             self._opened = replace(self._opened, finder=restored)
         return self._opened
+
+
+def _runs_on_cpus(workers: Workers | None) -> bool:
+    """Tell whether there are no workers with GPUs, which int8 would leave idle."""
+    return workers is None or workers.device == "cpu"
 
 
 def _join_workers(options: ModelOptions) -> Workers | None:

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from whyood.errors import WhyoodError, first_line
 from whyood.models.layers import LayerCall, find_main_tensor, watch_layers
-from whyood.models.runtime.devices import TOLERANCE, relative_error, use_precision
+from whyood.models.runtime.fingerprints import relative_error
+from whyood.models.runtime.precision import TOLERANCE, use_precision
 from whyood.models.runtime.reference import ReferenceModel
 
 _SAME = 1e-4  # the relative error that rounding stays under, where the same sums are done again

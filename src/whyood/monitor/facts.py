@@ -10,8 +10,10 @@ from whyood.extraction.image_set import ImageSet
 from whyood.extraction.inputs import find_seen_box
 from whyood.images import decode
 from whyood.images.preview import Preview
+from whyood.models.network import Network
+from whyood.models.objects.base import ModelFinder
 from whyood.models.preprocess import Preprocess
-from whyood.models.runtime.devices import format_dtype
+from whyood.models.runtime.precision import format_dtype
 from whyood.monitor.fitted import FittedMonitor
 from whyood.results.summary import format_count, format_percent
 from whyood.signals.duplicates import count_groups
@@ -30,8 +32,10 @@ def describe_fit(
         facts["Skipped"] = f"{format_count(normal.skipped, 'file')}, as masks or not images"
     if models.backbone:
         network = models.backbone.network
-        precision = format_dtype(network.dtype)
-        facts |= {"Model": f"{models.backbone.origin.name}, in {precision}", "Input": str(network.preprocess)}
+        facts |= {
+            "Model": f"{models.backbone.origin.name}, {_describe_running(network)}",
+            "Input": str(network.preprocess),
+        }
         if pipeline.plan.rules.only_preprocessed:
             facts["Input"] = (
                 f"tensors of {network.preprocess.size[0]} x {network.preprocess.size[1]} that you have made"
@@ -42,6 +46,8 @@ def describe_fit(
         scales = (f"{kind} values from {black:g} to {white:g}" for kind, (black, white) in windows.items())
         facts["Black to white"] = join_first(scales)
     if models.finder:
+        if isinstance(models.finder, ModelFinder):
+            facts["Object model"] = f"{models.finder.origin.name}, {_describe_running(models.finder)}"
         facts["Concepts"] = join_first(models.finder.vocabulary)
     if space.classes:
         head = " (the model's own head)" if space.is_model_head else " (a linear probe)"
@@ -61,6 +67,10 @@ def describe_calibration(monitor: FittedMonitor, rate: float) -> dict[str, str]:
     images, groups = len(monitor.held_out), len(monitor.calibration)
     held = format_count(images, "image") + (f" in {groups:,} groups" if groups < images else "")
     return {"Calibration": f"{held} that nothing was fitted on", "False-alarm rate": format_percent(rate)}
+
+
+def _describe_running(model: Network | ModelFinder) -> str:
+    return f"in {format_dtype(model.dtype)}, run by {model.runtime} on {model.device}"
 
 
 def _measure_seen_share(preprocess: Preprocess, preview: Preview) -> float | None:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from whyood.errors import WhyoodError
 from whyood.io.atomic import StrPath
-from whyood.models.runtime.devices import PRECISIONS
+from whyood.models.runtime.precision import PRECISIONS
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from whyood import progress
 from whyood.detectors.numerics.fusion import Fusion
@@ -59,8 +61,7 @@ class FittedMonitor:
         signals, count = self.ensemble.add_logits(signals), len(signals)
         if columns is None:
             columns = self.ensemble.score_columns(signals)
-        scores = combine_scores(columns, self.fusion)
-        p_values = np.where(np.isfinite(scores), self.calibration.p_values(scores), np.nan)
+        scores, p_values = (part.numpy() for part in self.rank_scores(torch.from_numpy(columns)))
         leaders = self.fusion.find_leaders(columns) if self.fusion else np.zeros(count, int)
         reasons, classes, known = np.full(count, None), np.full(count, None), np.zeros(count, bool)
         for column, detector in enumerate(self.ensemble.detectors.scoring.values()):
@@ -72,6 +73,11 @@ class FittedMonitor:
             digests = signals.digests.numpy()
             known = find_among(digests, self.fitted) | find_among(digests, self.held_out)
         return Verdicts(scores, p_values, columns, leaders, classes, reasons, known)
+
+    def rank_scores(self, columns: Tensor) -> tuple[Tensor, Tensor]:
+        """Turn the detectors' scores (images, detectors) into each image's score and p-value."""
+        scores = combine_scores(columns, self.fusion)
+        return scores, self.calibration.p_values(scores)
 
     def explain(self, signals: Signals, picture: bytes | None, rate: float, plan: ExtractionPlan) -> Explanation:
         """Explain one image, whose signals were read by the whole `plan`."""
@@ -123,9 +129,9 @@ class FittedMonitor:
         return Description(facts, self.gallery.list_typical(), tuple(findings))
 
 
-def combine_scores(columns: np.ndarray, fusion: Fusion | None) -> np.ndarray:
+def combine_scores(columns: Tensor | np.ndarray, fusion: Fusion | None) -> Tensor:
     """Make one score for each image from the detectors' own (images, detectors)."""
-    return fusion.combine(columns) if fusion else columns[:, 0]
+    return fusion.combine(columns) if fusion else torch.as_tensor(columns)[:, 0]
 
 
 def find_among(digests: np.ndarray, ordered: np.ndarray) -> np.ndarray:

@@ -115,7 +115,7 @@ def score_normal_images(ensemble: Ensemble, store: Store) -> np.ndarray:
 
 def _calibrate(ensemble: Ensemble, fusion: Fusion | None, held: Store) -> Calibration:
     columns = score_normal_images(ensemble, held.subset(pick_one_per_group(held).tolist()))
-    return Calibration.of(combine_scores(columns, fusion))
+    return Calibration.of(combine_scores(columns, fusion).numpy())
 
 
 def _group_store(store: Store, detectors: DetectorSet) -> Store:

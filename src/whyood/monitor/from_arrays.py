@@ -8,7 +8,7 @@ from whyood.ensemble.ensemble import Ensemble
 from whyood.errors import UsageError, WhyoodError
 from whyood.extraction.record import Batch, Record
 from whyood.images import Sample
-from whyood.models.runtime.devices import relative_error
+from whyood.models.runtime.fingerprints import relative_error
 from whyood.signals.signals import Need, Signals
 
 _LOGITS_MAY_DIFFER = 0.1  # as in bfloat16

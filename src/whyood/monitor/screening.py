@@ -102,7 +102,7 @@ class Screening:
                 for ensemble, fold in zip(ensembles, folds, strict=True):
                     columns[fold.numpy()] = score_normal_images(ensemble, store.subset(fold))
                 fusion = Fusion.fit(columns) if columns.shape[1] > 1 else None
-                scores = combine_scores(columns, fusion)
+                scores = combine_scores(columns, fusion).numpy()
 
         calibration = Calibration.of(scores[pick_one_per_group(store)], ranks_within_set=True)
         monitors, no_digests = [], np.zeros(0, np.int64)

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from whyood.errors import UsageError
 
@@ -57,10 +59,14 @@ class Calibration:
         """The number that p-values are fractions of."""
         return len(self) + (not self.ranks_within_set)
 
-    def p_values(self, scores: np.ndarray) -> np.ndarray:
-        """Return each score's p-value. Ties, and what differs from one by rounding alone, count against the alarm."""
-        below = np.searchsorted(self.scores, scores - 1e-6 * np.abs(scores), "left")
-        return np.maximum(self.steps - below, 1) / self.steps
+    def p_values(self, scores: Tensor | np.ndarray) -> Tensor:
+        """Return each score's p-value, or NaN where the score is not finite.
+
+        Ties, and what differs from one by rounding alone, count against the alarm.
+        """
+        scores = torch.as_tensor(scores, dtype=torch.float64)
+        below = torch.searchsorted(torch.tensor(self.scores, dtype=torch.float64), scores - 1e-6 * scores.abs())
+        return ((self.steps - below).clamp_min(1).double() / self.steps).where(scores.isfinite(), torch.nan)
 
     def threshold(self, rate: float) -> float:
         """The score above which an image is flagged."""

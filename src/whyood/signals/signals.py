@@ -58,7 +58,7 @@ class Signals:
     logits: Tensor | None = None
     """(N, K) float32."""
     maps: Tensor | None = None
-    """(N, C, H, W) in the model's precision: the last feature map, without class or register tokens."""
+    """(N, C, H, W) in the model's precision, or bfloat16 for int8: the last feature map, without class tokens."""
     pixels: Tensor | None = None
     """(N, C, H, W): the model's input before normalisation; uint8, or float32 with 1 as white."""
     taps: Mapping[str, Sequence[Tensor]] = field(default_factory=dict)

@@ -47,7 +47,7 @@ def test_dogs_lack_the_patterns_of_churches_and_fish(pipeline, ensemble, normal)
 def test_the_outlined_region_is_what_the_score_rests_on(pipeline, ensemble, normal, tmp_path):
     detector, random = ensemble.detectors.scoring["code"], np.random.default_rng(0)
     rises = []
-    for row in range(4):
+    for row in range(12):
         evidence, pixels = detector.explain(normal[[row]]), normal.pixels[row]
         masks = [region(finding.mask, pixels) for finding in evidence.findings if finding.present]
         masks = torch.stack([each for mask in masks for each in (mask, moved(mask, random))])

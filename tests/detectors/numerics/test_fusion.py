@@ -37,7 +37,7 @@ def test_columns_that_see_nothing_do_not_hide_one_that_does():
 @given(arrays(float, (6, 2), elements=st.sampled_from([0, 1, 1e-20, -1e12, 0.1 + 0.2, 0.3])))
 def test_finite_and_rising_whatever_the_ties(normal):
     fusion = Fusion.fit(normal)
-    assert np.isfinite(fusion.combine(normal)).all()
+    assert fusion.combine(normal).isfinite().all()
     assert (fusion.combine(normal + np.abs(normal) + 1) >= fusion.combine(normal)).all()
 
 

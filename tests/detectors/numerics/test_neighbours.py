@@ -14,7 +14,7 @@ def shortlisting(request):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(neighbours, "_COARSE_FROM", 0)
         patch.setattr(neighbours, "_TABLE_BYTES", 1 << 16)
-        patch.setattr(neighbours, "pick_dtype", lambda *_: request.param)
+        patch.setattr(neighbours, "is_native", lambda dtype, _: dtype == request.param)
         yield
 
 

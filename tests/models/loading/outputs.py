@@ -2,7 +2,7 @@
 
 import torch
 
-from whyood.models.runtime.devices import relative_error
+from whyood.models.runtime.fingerprints import relative_error
 
 
 def same_logits(backbone, model):

@@ -20,7 +20,7 @@ from tests.models.loading.outputs import same_logits
 from whyood import Monitor, Preprocess, WhyoodError
 from whyood.models.backbone import open_backbone, restore_backbone
 from whyood.models.options import ModelOptions
-from whyood.models.runtime.devices import make_synthetic_images
+from whyood.models.runtime.fingerprints import make_synthetic_images
 
 tv = torchvision.models
 SMALL = "size=64"

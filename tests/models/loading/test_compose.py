@@ -16,7 +16,7 @@ from whyood.errors import ImageError
 from whyood.models.backbone import open_backbone, restore_backbone
 from whyood.models.loading.compose import from_torchvision
 from whyood.models.options import ModelOptions
-from whyood.models.runtime.devices import relative_error
+from whyood.models.runtime.fingerprints import relative_error
 
 NORMALISE = ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 MNIST = [v1.ToTensor(), v1.Normalize((0.1307,), (0.3081,))]

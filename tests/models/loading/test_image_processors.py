@@ -15,7 +15,7 @@ from whyood.models.backbone import open_backbone, restore_backbone
 from whyood.models.loading.image_processor import from_transformers
 from whyood.models.loading.pretrained import load_folder
 from whyood.models.options import ModelOptions
-from whyood.models.runtime.devices import relative_error
+from whyood.models.runtime.fingerprints import relative_error
 
 CLASSIFIER = transformers.AutoModelForImageClassification
 # Their crops leave margins of every remainder by 4, on which ways of rounding differ.

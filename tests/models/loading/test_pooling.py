@@ -20,7 +20,7 @@ from tests.models.loading.families import (
 from whyood.models.backbone import open_backbone, restore_backbone
 from whyood.models.loading.hub import fetch_model
 from whyood.models.options import ModelOptions
-from whyood.models.runtime.devices import relative_error
+from whyood.models.runtime.fingerprints import relative_error
 from whyood.signals.signals import Need
 
 

@@ -17,7 +17,7 @@ from whyood.models.backbone import open_backbone, restore_backbone
 from whyood.models.loading.hub import fetch_model
 from whyood.models.loading.image_processor import from_transformers
 from whyood.models.options import ModelOptions
-from whyood.models.runtime.devices import relative_error
+from whyood.models.runtime.fingerprints import relative_error
 from whyood.signals.signals import Need
 
 

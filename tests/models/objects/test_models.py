@@ -14,7 +14,7 @@ from whyood.errors import UsageError, WhyoodError
 from whyood.models.loading.hub import fetch_model
 from whyood.models.objects import DEFAULT_MODEL, open_finder, restore_finder
 from whyood.models.objects.selection import suppress_overlaps
-from whyood.models.runtime.devices import make_synthetic_images
+from whyood.models.runtime.fingerprints import make_synthetic_images
 
 pytestmark = pytest.mark.download
 

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from whyood.models.network import Network
 from whyood.models.preprocess import Preprocess
-from whyood.models.runtime.devices import relative_error
+from whyood.models.runtime.fingerprints import relative_error
 
 
 def pixels(count, side=32):
@@ -33,7 +33,7 @@ class Around(nn.Module):
         super().__init__()
         self.stem, self.conv, self.norm = nn.Conv2d(3, 8, 3, 2), nn.Conv2d(8, 8, 3, 1, 1), nn.BatchNorm2d(8)
         self.head, self.join = nn.Linear(8, 3), join
-        self.joined, self.pool = nn.Identity(), nn.AvgPool2d(2)  # so that `conv` is not a stage, and can be fused
+        self.joined, self.pool = nn.Identity(), nn.AvgPool2d(2)  # so that `conv` is not a stage
 
     def forward(self, inputs):
         return self.head(self.pool(self.joined(self.join(self, self.stem(inputs)))).mean((2, 3)))
@@ -50,37 +50,26 @@ def shortcut_changed_in_place(net, x):
     return x.relu_() + view
 
 
-def summed_into_zeros(net, x):
-    total = torch.zeros(x.shape)
-    total += net.conv(x)
-    return total
-
-
 def assigned(net, x):
     y = net.conv(x)
     y[:, :4] = x[:, 4:]
     return y
 
 
-RECORDABLE = {
+CONVERTIBLE = {
     "block": lambda net, x: functional.relu(net.norm(net.conv(x)) + x, inplace=True),
-    "scaled shortcut": lambda net, x: torch.add(net.conv(x), x, alpha=3).relu(),
-    "broadcast shortcut": lambda net, x: (net.conv(x) + x.mean((2, 3), keepdim=True)).relu(),
-    "doubled": lambda net, x: (lambda y: y + y)(net.conv(x)).relu(),
     "shared convolution": lambda net, x: net.conv(functional.silu(net.norm(net.conv(x)))),
-    "tanh gelu": lambda net, x: functional.gelu(4 * net.conv(x), approximate="tanh"),
-    "hardswish": lambda net, x: functional.hardswish(net.conv(x)),
-    "same padding": lambda net, x: functional.conv2d(x, net.conv.weight, padding="same"),
-    "view": lambda net, x: net.conv(x).view(len(x), -1).view(x.shape),
-    "split": lambda net, x: torch.cat(net.conv(x).chunk(2, 1)[::-1], 1),
     "read twice": read_twice,
     "shortcut changed in place": shortcut_changed_in_place,
     "assigned": assigned,
 }
-UNRECORDABLE = {
+UNCONVERTIBLE = {
     "branch": lambda net, x: net.conv(x) if x.std() < 100 else x,
-    "number": lambda net, x: x + 1e-9 * x.max().item(),
-    "mask": lambda net, x: x + 1e-9 * len(x[x > 0]),
     "numpy": lambda net, x: torch.from_numpy(x.numpy().clip(0)),
-    "summed into zeros": summed_into_zeros,
 }
+
+
+def convolutions():
+    stages = [(3, 16, 1), (16, 16, 1), (16, 32, 1), (32, 32, 4)]
+    layers = [nn.Sequential(nn.Conv2d(a, b, 3, 2, 1, groups=groups), nn.ReLU()) for a, b, groups in stages]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())

@@ -1,71 +1,84 @@
-"""A monitor keeps the precision that it was fitted in on any machine, or says what to do."""
+"""Which precision a model gets, and that a monitor keeps its threshold on another machine."""
 
+import logging
+import shutil
+
+import pandas as pd
 import pytest
 import torch
 
 from tests import toys
-from tests.support import data
+from tests.stored.monitors import FOLDER, MONITORS
 from whyood import Monitor
-from whyood.images import decode
-from whyood.models.backbone import open_backbone, restore_backbone
+from whyood.models.backbone import load_backbone, open_backbone
+from whyood.models.loading.hub import fetch_model
 from whyood.models.options import ModelOptions
-from whyood.models.runtime import devices, eager
-from whyood.models.runtime.devices import relative_error
-from whyood.models.runtime.onednn import fuse
+from whyood.models.runtime import eager, precision
+from whyood.models.runtime.precision import pick_hardware
 
-pytestmark = pytest.mark.skipif(not fuse.is_available(torch.device("cpu")), reason="this torch has no oneDNN")
-
-
-@pytest.fixture(scope="module")
-def half(normal_folder, tmp_path_factory):
-    """A saved bfloat16 monitor."""
-    monitor = Monitor(toys.classifier(), "mds", preprocess=toys.PREPROCESS, precision="bfloat16", cache=False)
-    monitor.fit(normal_folder, unseen=True).save(path := tmp_path_factory.mktemp("half") / "monitor")
-    return path
+RESNET = "timm/resnet18.a1_in1k"
 
 
+@pytest.fixture
 def without_bfloat16(monkeypatch):
-    for module in (devices, fuse, eager):
+    for module in (precision, eager):
         monkeypatch.setattr(module, "is_native", lambda dtype, device: dtype == torch.float32)
 
 
-def scores(path, images, **options):
-    monitor = Monitor.load(path, toys.classifier(), cache=False, **options)
-    return torch.tensor(monitor.score(images).to_pandas().score.to_numpy())
-
-
-def test_a_processor_without_bfloat16_gives_the_same_scores(half, new_folder, monkeypatch, caplog):
-    expected = scores(half, new_folder)
-    without_bfloat16(monkeypatch)
-    found = scores(half, new_folder)
-    assert not caplog.text
-    exact = scores(half, new_folder, precision="float32")
-    assert "fitted in bfloat16 and now runs in float32" in caplog.text and "leave --precision out" in caplog.text
-    assert (found - expected).abs().median() < 0.2 * (exact - expected).abs().median()
-
-
-def test_a_machine_that_can_not_keep_the_precision_says_what_to_do(half, monkeypatch, caplog):
-    without_bfloat16(monkeypatch)
-    monkeypatch.setattr(fuse, "is_available", lambda device: False)
-    Monitor.load(half, toys.classifier())
-    assert "fit again with --precision float32" in caplog.text
-
-
-def test_a_float32_monitor_stays_in_float32(toy_monitor, tmp_path):
-    toy_monitor.save(tmp_path / "monitor")
-    assert (
-        Monitor.load(tmp_path / "monitor", toys.classifier())._models.open(with_finder=False).network.dtype
-        == torch.float32
-    )
+@pytest.mark.download
+def test_only_a_published_model_is_in_int8_by_default(tmp_path):
+    published = open_backbone(RESNET, device="cpu").network
+    assert published.dtype == torch.int8
+    torch.save(published.module.state_dict(), tmp_path / "weights.pt")
+    shutil.copytree(fetch_model(RESNET)[0], tmp_path / "classifier")
+    for options in (
+        {"model": RESNET, "weights": tmp_path / "weights.pt"},
+        {"model": tmp_path / "classifier"},
+        {"model": published.module, "preprocess": "imagenet"},
+    ):
+        assert open_backbone(**options, device="cpu").network.dtype == torch.float32
+    assert load_backbone(ModelOptions(RESNET, device="cpu"), allow_int8=False).network.dtype != torch.int8
 
 
 @pytest.mark.download
-def test_rounding_in_float32_kernels_reproduces_a_real_models_bfloat16(data_root, monkeypatch):
-    backbone = open_backbone("timm/resnet18.a1_in1k", precision="bfloat16", device="cpu")
-    images = data.images("imagenette/test.parquet", most=4)
-    pixels = torch.stack([backbone.network.preprocess(decode(sample.data).image) for sample in images])
-    expected, state = backbone.network.run(pixels).features, backbone.state()
-    without_bfloat16(monkeypatch)
-    moved = restore_backbone(state, ModelOptions(device="cpu")).network
-    exact = moved.features(moved.normalise(pixels))
-    assert relative_error(moved.run(pixels).features, expected) < 0.4 * relative_error(exact, expected) < 0.02
+def test_fit_says_what_ran_the_model(whyood, normal_folder, tmp_path):
+    command = "fit", normal_folder, "-o", tmp_path / "monitor", "--device", "cpu"
+    assert "dinov2-small, in int8, run by ONNX Runtime on cpu" in "".join(whyood(*command)[1:])
+    own = "--model", "tests.toys:classifier", "--preprocess", toys.PREPROCESS, "--unseen"
+    assert "in float32, run by PyTorch on cpu" in "".join(whyood(*command, *own)[1:])
+
+
+@pytest.mark.download
+def test_a_processor_without_bfloat16_gives_a_bfloat16_monitors_verdicts(without_bfloat16, caplog):
+    file = FOLDER / "version_1/default_bfloat16.whyood"
+    with caplog.at_level(logging.WARNING):
+        found = Monitor.load(file, device="cpu").score(MONITORS[file.stem].images()[2]).to_pandas()
+    expected = pd.read_csv(file.with_suffix(".csv"))
+    assert found.is_ood.tolist() == expected.is_ood.tolist() and not caplog.text
+    assert found.score.tolist() == pytest.approx(expected.score.tolist(), rel=0.1, abs=0.1)
+
+
+@pytest.mark.download
+def test_forcing_another_precision_on_an_int8_monitor_warns(normal_folder, tmp_path, caplog):
+    Monitor(RESNET, "knn", device="cpu").fit(normal_folder).save(tmp_path / "monitor")
+    Monitor.load(tmp_path / "monitor", precision="float32")
+    assert "fitted in int8 and now runs in float32" in caplog.text and "leave --precision out" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("device", "generation", "saved", "expected"),
+    [
+        ("cuda", 9, torch.int8, ("cpu", torch.int8)),
+        ("mps", 0, torch.int8, ("cpu", torch.int8)),
+        ("cuda", 9, torch.float32, ("cuda", torch.float32)),
+        ("cuda", 9, torch.bfloat16, ("cuda", torch.bfloat16)),
+        ("cuda", 7, torch.bfloat16, ("cuda", torch.float32)),
+        ("cpu", 0, torch.float16, ("cpu", torch.float32)),
+    ],
+)
+def test_a_saved_monitor_runs_where_its_threshold_holds(device, generation, saved, expected, monkeypatch, caplog):
+    monkeypatch.setattr(precision, "pick_device", lambda name: torch.device(device))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (generation, 0))
+    picked, dtype = pick_hardware("auto", "auto", saved)
+    assert (picked.type, dtype) == expected
+    assert ("runs on the CPU" in caplog.text) == (saved == torch.int8)

@@ -111,12 +111,12 @@ class Auto(Detector):
             self.patch.use(network)
         return super().use(network)
 
-    def score_evidence(self, signals: Signals) -> np.ndarray:
+    def score_evidence(self, signals: Signals) -> Tensor:
         """Return the scores of the whole image, the region and the quality: (N, 3), or (N, 1) without inner layers."""
-        return np.column_stack([member.score(signals) for member in self._list_members()])
+        return torch.stack([member.score_batch(signals) for member in self._list_members()], 1)
 
     def _score(self, signals: Signals) -> Tensor:
-        return torch.from_numpy(Fusion(**self.fusion_).combine(self.score_evidence(signals)))
+        return Fusion(**self.fusion_).combine(self.score_evidence(signals))
 
     def reasons(self, signals: Signals) -> list[str]:
         """Name the evidence that adds most to each score, and then any plain fault of quality."""
@@ -134,6 +134,10 @@ class Auto(Detector):
                 leaders, reasons, self.quality.reasons(signals), self.quality.find_plain_faults(signals), strict=True
             )
         ]
+
+    def compute_heat(self, signals: Signals) -> Tensor | None:
+        """Return the regions' heat maps, unless only features are read."""
+        return self.patch.compute_heat(signals) if self.taps else None
 
     def explain(self, signals: Signals) -> Region | None:
         """Return one image's heat map, if a region leads its score or stands out."""

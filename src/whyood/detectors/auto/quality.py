@@ -10,6 +10,7 @@ from torch import Tensor
 
 from whyood.detectors.auto.settings import DESIGNED, AutoSettings
 from whyood.detectors.base import Detector
+from whyood.detectors.numerics.fusion import Fusion
 from whyood.detectors.numerics.neighbours import sample_rows
 from whyood.signals.signals import Need, Signals, Tap
 from whyood.signals.store import Store
@@ -58,9 +59,8 @@ class Quality(Detector):
         return (QUALITY,)
 
     def _fit(self, data: Store) -> None:
-        measures = _read_measures(
-            sample_rows(data, self.constants.most_quality_rows, self.context.seed).take(slice(None))
-        )
+        sample = sample_rows(data, self.constants.most_quality_rows, self.context.seed)
+        measures = _read_measures(sample.take(slice(None))).numpy()
         self.centre_, high, self.limit_ = np.quantile(
             measures, [0.5, self.constants.quality_quantile, self.constants.plain_fault_quantile], axis=0
         )
@@ -68,12 +68,12 @@ class Quality(Detector):
             (high - self.centre_) / self.constants.quality_quantile_z, self.constants.least_quality_spread
         )
 
-    def standardise(self, signals: Signals) -> np.ndarray:
+    def standardise(self, signals: Signals) -> Tensor:
         """Return z (N, 4): how many spreads each measure lies above that of a typical normal image."""
-        return (_read_measures(signals) - self.centre_) / self.spread_
+        return Fusion(self.centre_, self.spread_).standardise(_read_measures(signals))
 
     def _score(self, signals: Signals) -> Tensor:
-        return torch.from_numpy(np.logaddexp.reduce(self.standardise(signals), axis=1))
+        return self.standardise(signals).logsumexp(1)
 
     def reasons(self, signals: Signals) -> list[str]:
         """Name each image's worst fault."""
@@ -81,10 +81,10 @@ class Quality(Detector):
 
     def find_plain_faults(self, signals: Signals) -> np.ndarray:
         """Tell which images' worst fault is far beyond the normal images'."""
-        found = self.standardise(signals)
-        plain = (found > self.constants.plain_fault_z) & (_read_measures(signals) > self.limit_)
+        found = self.standardise(signals).numpy()
+        plain = (found > self.constants.plain_fault_z) & (_read_measures(signals).numpy() > self.limit_)
         return plain[np.arange(len(found)), found.argmax(1)]
 
 
-def _read_measures(signals: Signals) -> np.ndarray:
-    return signals.taps[QUALITY.key][0].double().numpy()
+def _read_measures(signals: Signals) -> Tensor:
+    return signals.taps[QUALITY.key][0].double()

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, normalize
+from torch.nn.functional import normalize
 
+from whyood.detectors.numerics.pooling import average_cells
 from whyood.detectors.patch.tap import PATCHES, unpack_patches
 from whyood.signals.signals import Signals
 
@@ -41,5 +42,5 @@ def make_views(signals: Signals, *, layout: bool) -> list[Tensor]:
     views = [normalize(signals.require("features"))]
     if layout:
         parts = (unpack_patches(part).permute(0, 3, 1, 2) for part in signals.taps[PATCHES.key][-1].split(16))
-        views.append(normalize(torch.cat([adaptive_avg_pool2d(part, _CELLS).flatten(1) for part in parts])))
+        views.append(normalize(torch.cat([average_cells(part, _CELLS, _CELLS).flatten(1) for part in parts])))
     return views

@@ -88,9 +88,9 @@ class WholeImage(Detector):
             )
             self.shares_ = np.append(self.shares_, self.constants.logit_if_sparse if sparse else self.constants.logit)
         columns = self._compute_columns(votes, apart, plain)
-        self.scale_ = Fusion.fit(columns, self.constants.usual_spread).state()
+        self.scale_ = Fusion.fit(columns.numpy(), self.constants.usual_spread).state()
         self.split_ = float(np.median(_sum_other_votes(votes)))
-        self.normal_ = self._weigh_columns(columns).sum(1)
+        self.normal_ = self._weigh_columns(columns).sum(1).numpy()
         """Scores of the normal images, each without its group."""
 
     def _choose_classes(self, signals: Signals) -> Tensor | None:
@@ -122,7 +122,7 @@ class WholeImage(Detector):
         lower_loss = loss_with_layout < self.constants.layout_loss_share * loss
         return self.constants.layout if fewer_wrong and lower_loss else 0.0
 
-    def _measure(self, signals: Signals) -> tuple[Tensor, np.ndarray]:
+    def _measure(self, signals: Signals) -> tuple[Tensor, Tensor]:
         bank, lengths, weights = self._working_copies
         rows = Space(*self.space_).project(make_views(signals, layout=self.layout_ > 0))
         votes, columns = [], []
@@ -134,27 +134,28 @@ class WholeImage(Detector):
                     votes[-1], distances, Signals(logits=signals.logits)[start : start + _ROWS_AT_ONCE]
                 )
             )
-        return torch.cat(votes), self._weigh_columns(np.concatenate(columns))
+        return torch.cat(votes), self._weigh_columns(torch.cat(columns))
 
-    def _compute_columns(self, votes: Tensor, distances: Tensor, signals: Signals) -> np.ndarray:
+    def _compute_columns(self, votes: Tensor, distances: Tensor, signals: Signals) -> Tensor:
         columns = [1 - votes.amax(1), distances.topk(self.neighbours_, largest=False).values.mean(1)]
         if len(self.shares_) > len(columns):
             logits = signals.require("logits")
             columns.append(logits.mean(1) - logits.amax(1))
-        return torch.stack(columns, 1).numpy()
+        return torch.stack(columns, 1)
 
-    def _weigh_columns(self, columns: np.ndarray) -> np.ndarray:
-        return Fusion(**self.scale_).standardise(columns) * self.shares_
+    def _weigh_columns(self, columns: Tensor) -> Tensor:
+        return Fusion(**self.scale_).standardise(columns) * torch.tensor(self.shares_)
 
     def _score(self, signals: Signals) -> Tensor:
-        return torch.from_numpy(self._measure(signals)[1].sum(1))
+        return self._measure(signals)[1].sum(1)
 
     def reasons(self, signals: Signals) -> list[str]:
         """Say whether each image is unlike all normal ones, lies between two classes, or has a low top logit.
 
         What the top vote lacks is split into what the other classes took, and what no class got.
         """
-        votes, terms = self._measure(signals)
+        votes, weighed = self._measure(signals)
+        terms = weighed.numpy()
         between = (_sum_other_votes(votes) - self.split_) / self.scale_["spread"][0]
         causes = np.column_stack([terms[:, 0] - between + terms[:, 1], between, terms[:, 2:]]).argmax(1)
         reasons = [(UNLIKE, UNLIKE, "the model is less sure of it than of normal images")[cause] for cause in causes]

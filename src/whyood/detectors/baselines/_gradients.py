@@ -7,6 +7,7 @@ from torch import Tensor
 
 from whyood.errors import UnsuitedError, first_line
 from whyood.models.network import Network
+from whyood.models.runtime.batches import is_out_of_memory
 
 
 def compute_input_gradient(
@@ -18,9 +19,9 @@ def compute_input_gradient(
         features = network.features(inputs)
         try:
             (gradient,) = torch.autograd.grad(objective(features).sum(), inputs)
-        except torch.OutOfMemoryError:
-            raise
         except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
             raise UnsuitedError(f"needs gradients, which this model doesn't give ({first_line(error)})") from error
     return features.detach(), gradient
 

@@ -1,6 +1,5 @@
 """What ASH, SCALE and AdaSCALE share: how much of an image's activation lies in its strongest features."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,11 +17,6 @@ def require_unsigned(data: Store) -> None:
     least = float(next(data.batches()).require("features").min())
     if least < 0:
         raise UnsuitedError(f"needs features that are never negative, as after a ReLU, and these reach {least:.3g}")
-
-
-def sort_rows(values: Tensor) -> Tensor:
-    """Sort each row in ascending order. NumPy's vectorised sort is several times faster than torch's top-k."""
-    return torch.from_numpy(np.sort(values.numpy(), axis=1))
 
 
 def count_kept(width: int, percentile: float) -> int:

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from whyood.detectors.base import Detector
 from whyood.detectors.baselines._gradients import compute_input_gradient
-from whyood.detectors.baselines._shaping import compute_gain, compute_scaled_energy, count_kept, sort_rows
+from whyood.detectors.baselines._shaping import compute_gain, compute_scaled_energy, count_kept
 from whyood.detectors.numerics.neighbours import sample_rows
+from whyood.detectors.numerics.ordering import sort_rows
 from whyood.signals.signals import Need, Signals
 from whyood.signals.store import Store
 
@@ -63,7 +64,7 @@ class AdaSCALE(Detector):
 
     def _measure(self, signals: Signals) -> tuple[Tensor, Tensor]:
         """Return the features h and their shift Q. Both passes are in float32, since their difference counts."""
-        pairs = [self._run_both(pixels) for pixels in signals.require("pixels").split(self.network.batch_size)]
+        pairs = self.network.map_batches(self._run_both, signals.require("pixels"))
         features, nudged = (torch.cat(part).cpu() for part in zip(*pairs, strict=True))
         strongest, indices = features.topk(count_kept(features.shape[1], 95))
         nudged = nudged.gather(1, indices)

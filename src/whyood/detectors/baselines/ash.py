@@ -6,8 +6,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from whyood.detectors.baselines._shaping import compute_gain, compute_scaled_energy, count_kept, sort_rows
+from whyood.detectors.baselines._shaping import compute_gain, compute_scaled_energy, count_kept
 from whyood.detectors.baselines.scale import SCALE
+from whyood.detectors.numerics.ordering import sort_rows
 from whyood.signals.signals import Signals
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d
 
 from whyood.detectors.base import Detector
 from whyood.detectors.baselines._ranges import fit_class_ranges, index_predicted_class, pair_with_ranges
+from whyood.detectors.numerics.pooling import average_cells
 from whyood.signals.signals import Need, Signals, Tap
 from whyood.signals.store import Store
 
@@ -46,7 +46,7 @@ class FNRD(Detector):
 
     def _pool_cells(self, maps: Tensor) -> Tensor:
         if self.grid:
-            maps = adaptive_avg_pool2d(maps, (min(self.grid, maps.shape[2]), min(self.grid, maps.shape[3])))
+            maps = average_cells(maps, min(self.grid, maps.shape[2]), min(self.grid, maps.shape[3]))
         return maps.flatten(1)
 
     def _list_neurons(self, signals: Signals) -> list[Tensor]:

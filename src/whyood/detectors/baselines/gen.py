@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from whyood.detectors.base import Detector
-from whyood.detectors.baselines._shaping import sort_rows
 from whyood.detectors.numerics.logits import log_sum_exp
+from whyood.detectors.numerics.ordering import sort_rows
 from whyood.signals.signals import Need, Signals
 
 
@@ -40,7 +39,7 @@ class GEN(Detector):
         top, others = ordered[:, -1], ordered[:, :-1]
         # 1 − q would round to 0 for the top class, so its term comes from its log-odds.
         margin = top - log_sum_exp(others)
-        surprise = softplus(-margin)
+        surprise = (-margin).exp().log1p()
         logs = others[:, max(0, ordered.shape[1] - self.m) :] - top[:, None] - surprise.float()[:, None]
         terms = (self.gamma * (logs + (1 - logs.exp()).log())).exp()
         return (-self.gamma * (margin + 2 * surprise)).exp() + terms.sum(1)

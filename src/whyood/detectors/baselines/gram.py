@@ -67,7 +67,7 @@ class Gram(Detector):
             if power > 1:
                 powered.mul_(values)
             sums = (shares[:, None] ** power @ powered @ powered.mT)[:, 0]
-            roots.append(sums.abs().pow_(1 / power).copysign_(sums).mul_(peaks).mul_(peak))
+            roots.append(sums.abs().pow_(1 / power).mul_(sums.sign()).mul_(peaks).mul_(peak))
         return torch.cat(roots, 1)
 
     def _fit(self, data: Store) -> None:

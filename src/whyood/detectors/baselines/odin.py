@@ -40,7 +40,7 @@ class ODIN(Detector):
         require_gradients(self.network)
 
     def _score(self, signals: Signals) -> Tensor:
-        features = [self._run_nudged(pixels) for pixels in signals.require("pixels").split(self.network.batch_size)]
+        features = self.network.map_batches(self._run_nudged, signals.require("pixels"))
         return -compute_top_probability(self.head(torch.cat(features).double()), self.temperature)
 
     def _run_nudged(self, pixels: Tensor) -> Tensor:

@@ -10,8 +10,8 @@ from whyood.detectors.baselines._shaping import (
     compute_scaled_energy,
     count_kept,
     require_unsigned,
-    sort_rows,
 )
+from whyood.detectors.numerics.ordering import sort_rows
 from whyood.signals.signals import Need, Signals
 from whyood.signals.store import Store
 

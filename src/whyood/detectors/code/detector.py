@@ -1,6 +1,7 @@
 """The CODE detector."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, Literal
 
 import torch
@@ -165,8 +166,8 @@ class CODE(Detector):
     def _check_logits(self, signals: Signals) -> Tensor | None:
         if signals.logits is None and self._require_fitted().get("logits", 1) > 1:
             raise UnsuitedError("was fitted with logits, and weighs the classes by them: pass logits=")
-        if signals.logits is not None and signals.logits.shape[1] <= self.classes_[-1]:
-            raise UnsuitedError(f"has a class {int(self.classes_[-1])}, but only {signals.logits.shape[1]} logits")
+        if signals.logits is not None and signals.logits.shape[1] <= self._last_class:
+            raise UnsuitedError(f"has a class {self._last_class}, but only {signals.logits.shape[1]} logits")
         return signals.logits
 
     def _index_classes(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
@@ -320,6 +321,10 @@ class CODE(Detector):
         if alone and number == self.classes_[0]:
             return None
         return self.context.class_name(number) if self.context.classes else f"class {number}"
+
+    @cached_property
+    def _last_class(self) -> int:
+        return int(self.classes_[-1])
 
     @property
     def _preprocess(self) -> Preprocess | None:

@@ -44,8 +44,8 @@ def make_augmenting_reader(clean: MapReader, pixels: Tensor, network: Network, s
         if epoch is None:
             return clean(rows, None)
         images = [jitter_image(pixels[row], seed_from_content(pixels[row], seed, epoch)) for row in rows.tolist()]
-        chunks = torch.stack(images).split(network.batch_size)
-        return torch.cat([network.maps(network.normalise(chunk)) for chunk in chunks]).contiguous()
+        parts = network.map_batches(lambda batch: network.maps(network.normalise(batch)), torch.stack(images))
+        return torch.cat(parts).contiguous()
 
     return read
 

@@ -35,8 +35,6 @@ class Tracer:
             heat = compute_smoothgrad(
                 self.network, image, kernels, correlations.flatten(1).argmax(1), self.samples, self.seed
             )
-        except torch.OutOfMemoryError:
-            raise
         except RuntimeError as error:
             log.info("Patterns are outlined from the feature map: the model gives no gradients (%s)", first_line(error))
             return None
@@ -60,15 +58,17 @@ def compute_smoothgrad(
     noise = seed_from_content(image, seed).standard_normal((samples, *image.shape), np.float32)
     values = image / 255 if image.dtype == torch.uint8 else image.float()
     noisy = (values + _NOISE * (values.max() - values.min()) * torch.from_numpy(noise)).clamp(0, 1)
+
+    def sum_gradients(copies: Tensor) -> Tensor:
+        inputs = network.normalise(copies).clone().requires_grad_()
+        maps, sums = network.maps(inputs).flatten(2), []
+        for kernel, cell in zip(kernels.to(network.device, copy=True), cells.tolist(), strict=True):
+            (gradient,) = torch.autograd.grad((maps[:, :, cell] * kernel).sum(), inputs, retain_graph=True)
+            sums.append(gradient.sum(0).cpu())
+        return torch.stack(sums)
+
     with torch.inference_mode(False), torch.enable_grad():
-        total = torch.zeros(len(kernels), *image.shape)
-        kernels = kernels.to(network.device, copy=True)
-        for chunk in noisy.split(max(1, network.batch_size // 4)):  # a backward pass keeps every activation
-            inputs = network.normalise(chunk).clone().requires_grad_()
-            maps = network.maps(inputs).flatten(2)
-            for number, (kernel, cell) in enumerate(zip(kernels, cells.tolist(), strict=True)):
-                (gradient,) = torch.autograd.grad((maps[:, :, cell] * kernel).sum(), inputs, retain_graph=True)
-                total[number] += gradient.sum(0).cpu()
+        total = torch.stack(network.map_batches(sum_gradients, noisy)).sum(0)
     blur = _BLUR * max(image.shape[1:])
     return ndimage.gaussian_filter((total / samples).abs().mean(1).numpy(), (0, blur, blur))
 

@@ -1,10 +1,13 @@
 """Several kinds of score made into one, so that one which sees nothing can't hide one which does."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from whyood.errors import WhyoodError
 
@@ -45,17 +48,17 @@ class Fusion:
         centre, spread = np.concatenate([p.centre for p in parts]), np.concatenate([p.spread for p in parts])
         return cls(centre - spread * np.asarray(log_weights), spread)
 
-    def standardise(self, scores: np.ndarray) -> np.ndarray:
+    def standardise(self, scores: Tensor | np.ndarray) -> Tensor:
         """Return z (N, M): how far above a typical normal image each score is."""
-        return (np.asarray(scores, np.float64) - self.centre) / self.spread
+        return (torch.as_tensor(scores, dtype=torch.float64) - torch.tensor(self.centre)) / torch.tensor(self.spread)
 
-    def combine(self, scores: np.ndarray) -> np.ndarray:
+    def combine(self, scores: Tensor | np.ndarray) -> Tensor:
         """One score (N,) for each row."""
-        return np.logaddexp.reduce(self.standardise(scores), axis=1) - np.log(len(self.centre))
+        return self.standardise(scores).logsumexp(1) - math.log(len(self.centre))
 
-    def find_leaders(self, scores: np.ndarray) -> np.ndarray:
+    def find_leaders(self, scores: Tensor | np.ndarray) -> np.ndarray:
         """The column (N,) that adds most to each row's combined score."""
-        return self.standardise(scores).argmax(1)
+        return self.standardise(scores).argmax(1).numpy()
 
     def state(self) -> dict[str, Any]:
         """Return the keywords that make this fusion again."""

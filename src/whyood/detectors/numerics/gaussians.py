@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from whyood.detectors.numerics.matmul import apply_linear
+from whyood.detectors.numerics.ordering import find_largest
 from whyood.detectors.statistics import ClassMeans
 
 # Rounding in float32 products stays well below this share of the mean variance.
@@ -64,7 +65,7 @@ class Gaussians(NamedTuple):
         One product finds the class. The distance is then taken from the difference, which cancels nothing.
         """
         closeness = apply_linear(whitened, self.means, self.means.square().sum(1) / -2)
-        gaps = self.means.index_select(0, torch.from_numpy(closeness.numpy().argmax(1))).sub_(whitened)
+        gaps = self.means.index_select(0, find_largest(closeness)).sub_(whitened)
         return gaps.norm(dim=1).double().square()
 
 

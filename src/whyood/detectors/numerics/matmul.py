@@ -14,6 +14,7 @@ def apply_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Te
     Large float32 products go through oneDNN, which on AMD processors is twice as fast as torch's default.
     """
     large = len(weight) > _NARROW and len(rows) >= 8 and len(rows) * weight.numel() >= _WORTH_CONVERTING
-    if not (large and rows.dtype == torch.float32 and rows.is_cpu and torch.backends.mkldnn.is_available()):
+    suited = rows.dtype == torch.float32 and rows.is_cpu and torch.backends.mkldnn.is_available()
+    if not (large and suited) or torch.compiler.is_exporting():
         return linear(rows, weight, bias)
     return linear(rows.contiguous().to_mkldnn(), weight.contiguous(), bias).to_dense()

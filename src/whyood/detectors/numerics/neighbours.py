@@ -9,7 +9,7 @@ from torch.nn.functional import linear, pad
 
 from whyood.detectors.numerics.matmul import apply_linear
 from whyood.errors import UnsuitedError
-from whyood.models.runtime.devices import pick_dtype
+from whyood.models.runtime.precision import is_native
 from whyood.signals.store import Store
 
 _TABLE_BYTES = 96 << 20  # for a chunk of queries against the whole bank
@@ -53,7 +53,7 @@ class Neighbours:
     def search(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Distances (N, k) from each query to its k nearest rows, nearest first, and those rows' numbers."""
         large = self.bank.numel() >= _COARSE_FROM and len(self.bank) > 20 * _shortlist_size(k)
-        coarse = large and pick_dtype("auto", self.bank.device) == torch.bfloat16
+        coarse = large and is_native(torch.bfloat16, self.bank.device) and not torch.compiler.is_exporting()
         return self._in_chunks(queries, k, coarse=coarse)
 
     def _in_chunks(self, queries: Tensor, k: int, *, coarse: bool) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from torch.nn.functional import avg_pool2d, interpolate
 from whyood.detectors.base import Detector
 from whyood.detectors.numerics.gaussians import Gaussians
 from whyood.detectors.numerics.neighbours import sample_rows
+from whyood.detectors.numerics.ordering import sort_rows
 from whyood.detectors.patch.prototypes import fit_prototypes
 from whyood.detectors.patch.tap import PATCHES, unpack_patches
 from whyood.detectors.patch.uniformity import measure_uniformity
@@ -138,12 +139,15 @@ class Patch(Detector):
     def _score(self, signals: Signals) -> Tensor:
         return _score_maps(self.compute_maps(signals))
 
+    def compute_heat(self, signals: Signals) -> Tensor:
+        """Return the maps on the scale of `Region.heat`."""
+        typical, high = self.levels_
+        return (self.compute_maps(signals) - typical) / max(high - typical, 1e-6)
+
     def find_regions(self, signals: Signals) -> list[Region]:
         """Make each image's heat map."""
-        typical, high = self.levels_
-        heat = (self.compute_maps(signals) - typical) / max(high - typical, 1e-6)
         network = self.context.network
-        return [Region(one, network.preprocess if network else None) for one in heat.numpy()]
+        return [Region(heat, network.preprocess if network else None) for heat in self.compute_heat(signals).numpy()]
 
     def reasons(self, signals: Signals) -> list[str]:
         """Say where each image's most unusual region is."""
@@ -161,5 +165,5 @@ def _measure_distances(model: Gaussians, packed: Tensor) -> Tensor:
 
 
 def _score_maps(maps: Tensor) -> Tensor:
-    patches = maps.flatten(1).double()
-    return patches.topk(min(_HOTTEST, patches.shape[1])).values.mean(1) - patches.median(1).values / 2
+    patches = sort_rows(maps.flatten(1)).double()
+    return patches[:, -_HOTTEST:].mean(1) - patches[:, (patches.shape[1] - 1) // 2] / 2

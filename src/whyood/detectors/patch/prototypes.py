@@ -5,6 +5,7 @@ from torch import Tensor
 
 from whyood.detectors.numerics.gaussians import Gaussians
 from whyood.detectors.numerics.matmul import apply_linear
+from whyood.detectors.numerics.ordering import find_largest
 from whyood.detectors.statistics import Moments
 
 _ROUNDS = 3
@@ -26,6 +27,4 @@ def fit_prototypes(patches: Tensor, most: int) -> Gaussians:
 
 def _find_nearest(patches: Tensor, prototypes: Tensor) -> Tensor:
     bias = prototypes.square().sum(1) / -2
-    return torch.cat(
-        [torch.from_numpy(apply_linear(p, prototypes, bias).numpy().argmax(1)) for p in patches.split(2048)]
-    )
+    return torch.cat([find_largest(apply_linear(part, prototypes, bias)) for part in patches.split(2048)])

@@ -5,9 +5,10 @@ from functools import cache
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, normalize
+from torch.nn.functional import normalize
 
 from whyood.detectors.numerics.matmul import apply_linear
+from whyood.detectors.numerics.pooling import average_cells
 from whyood.signals.signals import Tap
 
 _SIDE = 16
@@ -17,7 +18,7 @@ _WIDTH = 128
 def pack_patches(maps: Tensor) -> Tensor:
     """Shrink maps (N, C, H, W) to int8 (N, at most 16, at most 16, at most 128), keeping each patch's direction."""
     if max(maps.shape[2:]) > _SIDE:
-        maps = adaptive_avg_pool2d(maps, (min(_SIDE, maps.shape[2]), min(_SIDE, maps.shape[3])))
+        maps = average_cells(maps, min(_SIDE, maps.shape[2]), min(_SIDE, maps.shape[3]))
     patches = maps.permute(0, 2, 3, 1)
     if maps.shape[1] > _WIDTH:
         projected = apply_linear(patches.flatten(0, 2), _make_projection(maps.shape[1], maps.device))

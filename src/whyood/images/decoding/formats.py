@@ -2,7 +2,6 @@
 
 import io
 import struct
-import threading
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,6 +9,7 @@ import pi_heif
 from PIL import Image, ImageFile
 
 from whyood.errors import ImageError, first_line
+from whyood.process_settings import TemporarySetting
 
 pi_heif.register_heif_opener()
 
@@ -48,31 +48,8 @@ _NOT_IMAGES = {
 }
 
 
-class _PixelLimit:
-    """Raises Pillow's limit on pixels to ours while any thread is inside `with`, and then puts it back.
-
-    Pillow has one such setting for the whole process, and by default it refuses a phone's 200 megapixels.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._inside = threading.Lock(), 0
-        self._before: int | None = None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._inside:
-                self._before = Image.MAX_IMAGE_PIXELS
-                Image.MAX_IMAGE_PIXELS = self._before and max(self._before, MAX_PIXELS)
-            self._inside += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._inside -= 1
-            if not self._inside:
-                Image.MAX_IMAGE_PIXELS = self._before
-
-
-raised_pixel_limit = _PixelLimit()
+# By default, Pillow refuses a phone's 200 megapixels.
+raised_pixel_limit = TemporarySetting(Image, "MAX_IMAGE_PIXELS", lambda limit: limit and max(limit, MAX_PIXELS))
 
 
 def open_image(stream: BinaryIO) -> ImageFile.ImageFile:

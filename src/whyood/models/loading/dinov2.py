@@ -60,14 +60,20 @@ class _Dinov2(nn.Module):
         super().__init__()
         width, epsilon = config["hidden_size"], config["layer_norm_eps"]
         sizes = (width, int(width * config["mlp_ratio"]), config["num_attention_heads"], epsilon)
-        self.model = _make_sequence(
+        self.model: Any = _make_sequence(
             embeddings=_Embeddings(width, config["patch_size"], config["image_size"] // config["patch_size"]),
             encoder=_make_sequence(layer=nn.Sequential(*(_Block(*sizes) for _ in range(config["num_hidden_layers"])))),
             layernorm=nn.LayerNorm(width, epsilon),
         )
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.model(inputs)[:, 0]
+        if not torch.compiler.is_exporting():
+            return self.model(inputs)[:, 0]
+        # A converted model computes the class token apart, so the last block's other tokens can be cut where unread.
+        last, entering = self.model.encoder.layer[-1], []
+        with last.register_forward_pre_hook(lambda _, arguments: entering.append(arguments[0])):
+            self.model(inputs)
+        return self.model.layernorm(last(entering[0], 1))[:, 0]
 
 
 class _Embeddings(nn.Module):
@@ -101,11 +107,13 @@ class _Block(nn.Module):
         )
         self.mlp = _make_container(fc1=nn.Linear(width, hidden), fc2=nn.Linear(hidden, width))
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        normed, layers = self.norm1(tokens), self.attention.attention.children()
-        query, key, value = (layer(normed).unflatten(2, (self.heads, -1)).transpose(1, 2) for layer in layers)
+    def forward(self, tokens: Tensor, count: int | None = None) -> Tensor:
+        """Return the first `count` tokens, or all of them."""
+        normed, layers = self.norm1(tokens), self.attention.attention
+        projected = layers.query(normed[:, :count]), layers.key(normed), layers.value(normed)
+        query, key, value = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in projected)
         attended = scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-        tokens = tokens + self.attention.output.dense(attended) * self.layer_scale1.lambda1
+        tokens = tokens[:, :count] + self.attention.output.dense(attended) * self.layer_scale1.lambda1
         return tokens + self.mlp.fc2(gelu(self.mlp.fc1(self.norm2(tokens)))) * self.layer_scale2.lambda1
 
 

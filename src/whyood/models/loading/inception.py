@@ -9,7 +9,7 @@ from torch import nn
 
 from whyood.errors import WhyoodError
 from whyood.models.preprocess import Preprocess
-from whyood.models.runtime.devices import make_synthetic_images
+from whyood.models.runtime.fingerprints import make_synthetic_images
 
 ARCHITECTURES = ("inception_v3", "googlenet")
 # The variance that the first batch norm saw, as a share of what images of ordinary contrast give without rescaling.

@@ -8,6 +8,7 @@ from whyood.io.atomic import StrPath, expand_home
 from whyood.models.objects.coco_file import FileFinder
 from whyood.models.objects.finder import ObjectFinder
 from whyood.models.objects.vocabulary import Vocabulary, read_vocabulary
+from whyood.models.options import ModelOptions
 from whyood.specs import suggest_keywords
 
 DEFAULT_MODEL = "google/owlvit-base-patch32"
@@ -29,7 +30,7 @@ def open_finder(
         vocabulary: The concepts to look for: "coco", a list of words, or a file of them.
         detections: A COCO-format file of objects already found, in place of an object detector.
         device: Where the models run: "auto", "cpu", "cuda", "cuda:1" or "mps".
-        precision: "float32", "bfloat16" or "float16"; or "auto" for the fastest that suits the model and device.
+        precision: "float32", "bfloat16", "float16", "int8", or "auto" for the fastest that keeps the accuracy.
 
     Returns:
         A finder. Pass each image through its `prepare`, and call it with a list of those to get their `Detections`.
@@ -37,14 +38,25 @@ def open_finder(
     Raises:
         WhyoodError: The model, the vocabulary or the file can't be read.
     """
-    words = None if vocabulary is None else read_vocabulary(vocabulary)
-    if detections is not None:
-        if model is not None:
+    return load_finder(
+        ModelOptions(
+            object_model=model, vocabulary=vocabulary, detections=detections, device=device, precision=precision
+        )
+    )
+
+
+def load_finder(options: ModelOptions, *, allow_int8: bool = True) -> ObjectFinder:
+    """Open the finder that `options` describe. With `allow_int8`, the precision "auto" may be int8."""
+    words = None if options.vocabulary is None else read_vocabulary(options.vocabulary)
+    if options.detections is not None:
+        if options.object_model is not None:
             raise UsageError("give an object model or a detections file, not both")
-        return FileFinder.open(expand_home(detections), words)
+        return FileFinder.open(expand_home(options.detections), words)
     from whyood.models.objects.loading import open_model  # transformers takes seconds to import
 
-    return open_model(str(model or DEFAULT_MODEL), words, device, precision)
+    return open_model(
+        str(options.object_model or DEFAULT_MODEL), words, options.device, options.precision, allow_int8=allow_int8
+    )
 
 
 def restore_finder(

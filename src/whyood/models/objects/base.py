@@ -12,11 +12,15 @@ from PIL import Image
 from torch import Tensor
 
 from whyood.models.objects.selection import suppress_overlaps
-from whyood.models.runtime.devices import format_dtype, make_synthetic_images
+from whyood.models.runtime.batches import BatchLimit
+from whyood.models.runtime.eager import EagerRunner
+from whyood.models.runtime.fingerprints import make_synthetic_images
+from whyood.models.runtime.precision import format_dtype
+from whyood.models.runtime.threads import keep_to_quota
 from whyood.signals.detections import Detections
 
 # Raise this when the same model would give other detections, so that cached ones are not reused.
-_VERSION = 2
+_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -45,11 +49,20 @@ class ModelFinder:
     vocabulary: tuple[str, ...]
     side: int
     threshold: float
-    _cpu_batch = 1
 
     def __init__(self, origin: FinderOrigin, device: torch.device, dtype: torch.dtype) -> None:
         self.origin, self.device, self.dtype = origin, device, dtype
         self._state: dict[str, Any] | None = None
+        self._batch_limit = BatchLimit()
+
+    @property
+    def runtime(self) -> str:
+        """The name of what runs the model."""
+        return EagerRunner.name
+
+    @property
+    def _batch_size(self) -> int:
+        return 1 if self.device.type == "cpu" else 16
 
     @property
     def cache_key(self) -> str:
@@ -83,20 +96,27 @@ class ModelFinder:
         shapes: dict[torch.Size, list[int]] = {}
         for number, item in enumerate(prepared):
             shapes.setdefault(item.pixels.shape, []).append(number)
-        found = {}
-        step = self._cpu_batch if self.device.type == "cpu" else 16
+        found: dict[int, list[Detections]] = {}
         for numbers in shapes.values():
-            for start in range(0, len(numbers), step):
-                batch = numbers[start : start + step]
-                boxes, scores = self._forward(torch.stack([prepared[n].pixels for n in batch]).to(self.device))
-                for number, own_boxes, own_scores in zip(batch, boxes.cpu(), scores.cpu(), strict=True):
-                    item = prepared[number]
-                    centres, sides = own_boxes.chunk(2, 1)
-                    corners = torch.cat([centres - sides / 2, centres + sides / 2], 1) * torch.tensor(item.span * 2)
-                    found[number] = [
-                        suppress_overlaps(corners, s, item.size, self.threshold) for s in own_scores.split(widths, 1)
-                    ]
+            outputs = self._find_in_alike([prepared[number] for number in numbers], widths)
+            found |= dict(zip(numbers, outputs, strict=True))
         return [[found[number][part] for number in range(len(prepared))] for part in range(len(widths))]
+
+    def _find_in_alike(self, items: list[FinderInput], widths: list[int]) -> list[list[Detections]]:
+        """Run inputs of one shape in batches, and return the detections of each for each vocabulary."""
+
+        def find(batches: Sequence[Tensor]) -> list[list[Detections]]:
+            outputs = (self._forward(batch.to(self.device)) for batch in batches)
+            rows = (row for boxes, scores in outputs for row in zip(boxes.cpu(), scores.cpu(), strict=True))
+            return [self._select_boxes(item, *row, widths) for item, row in zip(items, rows, strict=True)]
+
+        with keep_to_quota():
+            return self._batch_limit.run(find, torch.stack([item.pixels for item in items]), self._batch_size)
+
+    def _select_boxes(self, item: FinderInput, boxes: Tensor, scores: Tensor, widths: list[int]) -> list[Detections]:
+        centres, sides = boxes.chunk(2, 1)
+        corners = torch.cat([centres - sides / 2, centres + sides / 2], 1) * torch.tensor(item.span * 2)
+        return [suppress_overlaps(corners, part, item.size, self.threshold) for part in scores.split(widths, 1)]
 
     @torch.inference_mode()
     def fingerprint(self) -> Tensor:

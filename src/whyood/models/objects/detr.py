@@ -8,7 +8,7 @@ from torch import Tensor
 
 from whyood.errors import UsageError, join_first
 from whyood.models.objects.base import FinderInput, FinderOrigin, ModelFinder
-from whyood.models.runtime.devices import use_precision
+from whyood.models.runtime.precision import use_precision
 
 _MOST_ASPECT = 4
 

@@ -1,5 +1,6 @@
 """Loading an object detector by name, and getting the same one back from a monitor."""
 
+import logging
 import re
 import tempfile
 from pathlib import Path
@@ -15,18 +16,24 @@ from whyood.models.objects.base import FinderOrigin, ModelFinder
 from whyood.models.objects.detr import DetrFinder
 from whyood.models.objects.owl import OwlFinder
 from whyood.models.objects.vocabulary import Vocabulary, load_coco_vocabulary
-from whyood.models.runtime.devices import hash_weights, pick_device, pick_dtype
+from whyood.models.runtime.fingerprints import hash_weights
+from whyood.models.runtime.precision import PRECISIONS, format_dtype, is_native, pick_hardware
 from whyood.specs import parse_settings
+
+log = logging.getLogger(__name__)
 
 _OWLS = ("owlvit", "owlv2")
 # The mean change of a log score. Between bfloat16 and float32 it is 0.004 for OWL-ViT and 0.02 for DETR.
 _TOLERANCE = 0.06
 
 
-def open_model(spec: str, words: Vocabulary | None, device: str, precision: str) -> ModelFinder:
-    """Load an object detector by its hub id or folder, with any settings."""
+def open_model(
+    spec: str, words: Vocabulary | None, device: str, precision: str, *, allow_int8: bool = True
+) -> ModelFinder:
+    """Load an object detector by its hub id or folder, with any settings. With `allow_int8`, "auto" may be int8."""
     name, settings = _parse_spec(spec)
-    return _build_finder(name, *fetch_model(name), device, precision, words and words.names, **settings)
+    hardware, try_int8 = pick_hardware(device, precision), allow_int8 and precision == "auto"
+    return _build_finder(name, *fetch_model(name), *hardware, words and words.names, try_int8=try_int8, **settings)
 
 
 def restore_model(state: dict[str, Any], device: str, precision: str | None) -> ModelFinder:
@@ -37,9 +44,8 @@ def restore_model(state: dict[str, Any], device: str, precision: str | None) -> 
         for file, content in (state["files"] or {}).items():
             Path(scratch, Path(file).name).write_bytes(content)
         folder, revision = (Path(scratch), None) if state["files"] else fetch_model(name, state["revision"])
-        finder = _build_finder(
-            name, folder, revision, device, precision or state["precision"], state["vocabulary"], **settings
-        )
+        hardware = pick_hardware(device, precision or "auto", PRECISIONS[state["precision"]])
+        finder = _build_finder(name, folder, revision, *hardware, state["vocabulary"], **settings)
     if finder.origin.digest != state["digest"]:
         raise WhyoodError(f"the weights of {name} are not those that this monitor was fitted with")
     gap = float((finder.fingerprint() - state["fingerprint"]).abs().mean())
@@ -71,13 +77,12 @@ def _build_finder(
     name: str,
     folder: Path,
     revision: str | None,
-    device_name: str,
-    precision: str,
+    device: torch.device,
+    dtype: torch.dtype,
     names: tuple[str, ...] | None,
+    try_int8: bool = False,
     **settings: Any,
 ) -> ModelFinder:
-    device = pick_device(device_name)
-    dtype = pick_dtype(precision, device)
     try:
         model = _load_model(folder)
         if not fetch_part(name, folder, PROCESSOR_FILES):
@@ -88,11 +93,15 @@ def _build_finder(
             name, revision, hash_weights(model), folder, None if revision else read_model_files(folder)
         )
         if model.config.model_type in _OWLS:
-            return OwlFinder(model, processor, origin, device, dtype, names or load_coco_vocabulary().names, **settings)
+            names = names or load_coco_vocabulary().names
+            return OwlFinder(model, processor, origin, device, dtype, names, try_int8=try_int8, **settings)
     except WhyoodError:
         raise
     except Exception as error:  # transformers has no common error for files that it can't use
         raise WhyoodError(f"can't load {name} as an object detector: {first_line(error)}") from error
+    if dtype == torch.int8 or not is_native(dtype, device):
+        log.info("%s runs in float32: %s doesn't suit it on this machine.", name, format_dtype(dtype))
+        dtype = torch.float32
     return DetrFinder(model, processor, origin, device, dtype, names, **settings)
 
 

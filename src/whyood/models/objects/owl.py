@@ -12,8 +12,9 @@ from transformers import AutoTokenizer
 
 from whyood.errors import UsageError, WhyoodError
 from whyood.models.loading.hub import TOKENIZER_FILES, fetch_part
+from whyood.models.network import Network
 from whyood.models.objects.base import FinderInput, FinderOrigin, ModelFinder
-from whyood.models.runtime.devices import use_precision
+from whyood.models.preprocess import Preprocess
 from whyood.signals.detections import Detections
 
 _PROMPT = "a photo of a {}"
@@ -21,8 +22,6 @@ _PROMPT = "a photo of a {}"
 
 class OwlFinder(ModelFinder):
     """Finds objects with OWL-ViT or OWLv2. The names are encoded once, and not again for each image."""
-
-    _cpu_batch = 4
 
     def __init__(
         self,
@@ -35,6 +34,7 @@ class OwlFinder(ModelFinder):
         side: int | None = None,
         threshold: float | None = None,
         queries: Tensor | None = None,
+        try_int8: bool = False,
     ) -> None:
         super().__init__(origin, device, dtype)
         vision, towers = model.config.vision_config, getattr(model, model.config.model_type)
@@ -52,18 +52,21 @@ class OwlFinder(ModelFinder):
         self._distinct = torch.tensor([first[name.casefold()] == n for n, name in enumerate(names)], device=device)
         del towers.text_model
         _fuse_activations(towers.vision_model)
-        self._model = model.to(device)
-        for module in towers.vision_model.encoder.modules():
-            if isinstance(module, nn.Linear):
-                module.to(dtype)
+        self._class_head, self._box_head = model.class_head.to(device), model.box_head.to(device)
+        self._network = Network(
+            _ImageTower(model),
+            Preprocess((self.side, self.side), mean=processor.image_mean, std=processor.image_std),
+            device=device,
+            dtype=dtype,
+            try_int8=try_int8,
+            key=f"{origin.digest} {origin.revision} {vision.to_json_string()}",
+            headless=True,
+        )
+        self.dtype = self._network.dtype
         self._box_bias = _compute_box_bias(self.side // vision.patch_size, vision.image_size // vision.patch_size).to(
             device
         )
         self._resample = Image.Resampling(int(processor.resample))
-        self._mean, self._std = (
-            255 * torch.tensor(values, device=device).view(3, 1, 1)
-            for values in (processor.image_mean, processor.image_std)
-        )
 
     def prepare(self, image: Image.Image, size: tuple[int, int], path: str) -> FinderInput:
         """Make an image square: OWL-ViT stretches it, and OWLv2 pads it with black, below or to the right."""
@@ -83,17 +86,36 @@ class OwlFinder(ModelFinder):
         joint._distinct = torch.cat([finder._distinct for finder in finders])
         return joint._find(prepared, [len(finder.vocabulary) for finder in finders])
 
+    @property
+    def runtime(self) -> str:
+        """The name of what runs the model."""
+        return self._network.runtime
+
+    @property
+    def _batch_size(self) -> int:
+        return self._network.images_per_call if self.device.type == "cpu" else super()._batch_size
+
     def _forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         # The heads stay in float32: bfloat16 would round a box to whole pixels and a score to two digits.
-        with use_precision(self.device, self.dtype):
-            grid = self._model.image_embedder((pixels - self._mean) / self._std, interpolate_pos_encoding=True)[0]
-        tokens = grid.float().flatten(1, 2)
-        logits = self._model.class_predictor(tokens, self._queries)[0]
-        boxes = (self._model.box_head(tokens) + self._box_bias).sigmoid()
+        tokens = self._network.run(pixels).require("features").to(self.device)
+        tokens = tokens.unflatten(1, (len(self._box_bias), -1))
+        logits = self._class_head(tokens, self._queries, None)[0]
+        boxes = (self._box_head(tokens) + self._box_bias).sigmoid()
         return boxes, logits.sigmoid() * self._distinct
 
     def _learned(self) -> dict[str, Any]:
         return {"queries": self._queries.cpu()}
+
+
+class _ImageTower(nn.Module):
+    """The part of the model that gives a token for each cell of an image, which is nearly all of its work."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.model.image_embedder(inputs, interpolate_pos_encoding=True)[0]
 
 
 def _compute_box_bias(cells: int, trained: int) -> Tensor:

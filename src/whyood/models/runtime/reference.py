@@ -12,10 +12,13 @@ from torch.nn.functional import interpolate
 from whyood.errors import first_line
 from whyood.models.layers import LayerCall, find_main_tensor, watch_layers
 from whyood.models.preprocess import Preprocess
-from whyood.models.runtime.devices import TOLERANCE, format_dtype, relative_error, use_precision
+from whyood.models.runtime.fingerprints import relative_error
+from whyood.models.runtime.precision import TOLERANCE, format_dtype, use_precision
 from whyood.models.runtime.runner import Forward, Readers
 
 log = logging.getLogger(__name__)
+
+_ROUNDING = 1e-4  # in float32 on one machine, which allows less than a change of machine does
 
 F = TypeVar("F", bound=Forward)
 Size = tuple[int, int]
@@ -54,6 +57,8 @@ class ReferenceModel:
     ) -> None:
         self.module, self.head, self.preprocess, self.device = module, head, preprocess, features.device
         self.forward = HookedForward(module, head)
+        self.last_fault = ""
+        """Why `make_checked` last returned None."""
         self._synthetic = synthetic
         self._features = {preprocess.size: features}
 
@@ -62,21 +67,26 @@ class ReferenceModel:
         inputs = self.preprocess.normalise(self._synthetic[rows].to(self.device))
         return (inputs if size == self.preprocess.size else interpolate(inputs, size)).contiguous()
 
-    def make_checked(self, make: Callable[[], F], dtype: torch.dtype, rows: list[int], size: Size) -> F | None:
-        """Return `make()` if it gives this model's features for those synthetic images, and else None."""
+    def make_checked(
+        self, make: Callable[[], F], dtype: torch.dtype, size: Size, tolerance: float | None = None
+    ) -> F | None:
+        """Return `make()` if it gives this model's features for the synthetic images, one at a time, and else None.
+
+        By default the `tolerance` is that of `dtype`.
+        """
         try:
             with self.forward.lock, torch.inference_mode(False), torch.no_grad():
                 with use_precision(self.device, torch.float32):
-                    forward, expected = make(), self.compute_features(size)[rows]
+                    forward, expected = make(), self.compute_features(size)
                 with use_precision(self.device, dtype):
-                    found = forward(self.make_inputs(rows, size), {})
-            error = relative_error(found.reshape(len(rows), -1).float(), expected)
-            if error <= TOLERANCE[dtype]:
+                    found = [forward(self.make_inputs([row], size), {}).flatten() for row in range(len(expected))]
+            error = relative_error(torch.stack(found).float(), expected)
+            if error <= (tolerance or (_ROUNDING if dtype == torch.float32 else TOLERANCE[dtype])):
                 return forward
-            cause = f"its features move by {error:.1%}"
+            self.last_fault = f"its features move by {error:.1%}"
         except Exception as failure:  # whatever the model's own code raises
-            cause = first_line(failure)
-        log.debug("A fast %s form of the model is not used: %s.", format_dtype(dtype), cause)
+            self.last_fault = first_line(failure)
+        log.debug("A fast %s form of the model is not used: %s.", format_dtype(dtype), self.last_fault)
         return None
 
     def compute_features(self, size: Size) -> Tensor:

@@ -22,12 +22,17 @@ class Runner(Protocol):
     A runner checks each form of the model that it makes against the `ReferenceModel`.
     """
 
+    name: str
+    """The runtime, as users are told of it."""
+    is_ready: bool
+    """Whether it takes images."""
+
     @property
     def images_per_call(self) -> int:
         """How many images `run` needs to keep the hardware busy."""
 
-    def supports_precision(self) -> bool:
-        """Tell whether it gives the model's outputs in its precision, at a useful speed."""
+    def prepare(self, multiplications: float) -> None:
+        """Take note of a job that is about to be run. A runner that is slow to start may wait for a large one."""
 
     def run(
         self, work: Callable[[Forward, Tensor], T], pixels: Tensor, layer_calls: frozenset[LayerCall]

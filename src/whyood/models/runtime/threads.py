@@ -1,31 +1,43 @@
 """Sharing a processor's cores between images, and keeping a GPU fed."""
 
-import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from whyood.cores import count_cores
+
 T = TypeVar("T")
 R = TypeVar("R")
 
-_MOST_THREADS = 16  # past this they would queue for the interpreter, so each gets several cores
+
+def count_torch_cores() -> int:
+    """Return how many cores torch should use in this thread. Its own count ignores a container's quota."""
+    return min(torch.get_num_threads(), count_cores())
 
 
-def count_model_threads() -> int:
-    """Return how many threads run a model side by side."""
-    threads = torch.get_num_threads()
-    cores_each = math.ceil(threads / _MOST_THREADS)
-    return threads // cores_each
+@contextmanager
+def keep_to_quota() -> Iterator[None]:
+    """Hold torch to `count_torch_cores` inside the block."""
+    before, allowed = torch.get_num_threads(), count_torch_cores()
+    if allowed == before:
+        yield
+        return
+    torch.set_num_threads(allowed)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 class CorePool:
-    """Threads that each run torch on a core of their own. They start when first needed, and end with the pool.
+    """Threads that each run a model on a core of their own. They start when first needed, and end with the pool.
 
     No core then waits for another after every layer, as they do when all share one item, and an image's
     activations stay in one core's cache.
@@ -36,26 +48,27 @@ class CorePool:
 
     def map(self, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Return `work(item)` for each item. A few items on many cores are run in turn, each on all the cores."""
-        workers, cores = count_model_threads(), torch.get_num_threads()
-        if workers == 1 or 2 * len(items) <= workers:
+        cores = count_torch_cores()
+        if cores == 1 or 2 * len(items) <= cores:
             return [work(item) for item in items]
         key = (os.getpid(), cores)  # a forked process has none of the threads
         if key not in self._pools:
-            self._pools[key] = _start_threads(workers, cores)
+            self._pools[key] = _start_threads(cores)
         return list(self._pools[key].map(work, items))
 
 
-def _start_threads(workers: int, cores: int) -> ThreadPoolExecutor:
-    """Start threads that share out `cores`. OpenMP keeps a count of cores for each thread."""
+def _start_threads(workers: int) -> ThreadPoolExecutor:
+    """Start threads in which torch takes one core. OpenMP keeps a count of cores for each thread."""
+    before = torch.get_num_threads()
     pool, all_started = ThreadPoolExecutor(workers, "whyood-model"), threading.Barrier(workers)
 
     def limit_cores(_: int) -> None:
         torch.get_num_threads()  # torch sets a new thread's count when it is first asked
-        torch.set_num_threads(cores // workers)
+        torch.set_num_threads(1)
         all_started.wait()
 
     list(pool.map(limit_cores, range(workers)))
-    torch.set_num_threads(cores)  # torch gives later threads the last count that was set
+    torch.set_num_threads(before)  # torch gives later threads the last count that was set
     return pool
 
 

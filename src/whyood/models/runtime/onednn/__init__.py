@@ -1,1 +1,0 @@
-"""Running a model on a CPU as a recorded list of fused oneDNN calls."""
