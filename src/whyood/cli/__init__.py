@@ -12,10 +12,10 @@ from typing import Annotated
 import typer
 
 from whyood import progress
-from whyood.cli import benchmark, cache, check, demo, evaluate, explain, fit, listing, perturb, score, serve
+from whyood.cli import benchmark, cache, check, demo, evaluate, explain, export, fit, listing, perturb, score, serve
 from whyood.cli.commands import add_command
 from whyood.cli.messages import print_message, show_log
-from whyood.cli.options import FIXED_BY_FIT, OBJECT_OPTIONS
+from whyood.cli.options import FIXED_BY_FIT, OBJECT_OPTIONS, RUNNING_OPTIONS
 from whyood.errors import UsageError, WhyoodError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -26,6 +26,12 @@ add_command(app, fit.fit, "whyood fit photos/normal -o rooms.whyood --false-alar
 add_command(app, score.score, "whyood score rooms.whyood photos/new -o scores.csv", ignore=FIXED_BY_FIT)
 add_command(app, explain.explain, "whyood explain rooms.whyood photos/new/17.jpg -o why.html", ignore=FIXED_BY_FIT)
 add_command(app, fit.recalibrate, "whyood recalibrate rooms.whyood photos/fresh", ignore=FIXED_BY_FIT)
+add_command(
+    app,
+    export.export,
+    "whyood export rooms.whyood -o rooms.onnx",
+    omit=[*FIXED_BY_FIT, *RUNNING_OPTIONS, "ray", "detections"],
+)
 add_command(app, serve.serve, "whyood serve rooms.whyood --port 8000", ignore=(*FIXED_BY_FIT, "cache"))
 add_command(app, evaluate.evaluate, "whyood evaluate --train train --id test --ood birds --detector all -o results")
 add_command(app, perturb.perturb, "whyood perturb --train train --id test --detector code", omit=["detections"])

@@ -49,6 +49,7 @@ def _is_score_table(file: Path, start: bytes) -> bool:
 
 _TITLE = rb"<!doctype html>.*?<title>(%s) \xc2\xb7 whyood</title>"
 MONITOR = match_start("a monitor", rb'.{8}\{"__metadata__":\{[^}]*"format":"whyood-monitor"')
+EXPORTED_MONITOR = match_start("an exported monitor", rb"\x08.\x12\x06whyood")
 SCORE_TABLE = Kind("a table of scores", _is_score_table)
 REPORT = match_start("a report", _TITLE % rb"[\d,]+ of [\d,]+ images? flagged[^<]*")
 EVALUATION_REPORT = match_start("the report of an evaluation", _TITLE % rb"Evaluation|Perturbations")

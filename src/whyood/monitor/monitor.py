@@ -17,7 +17,7 @@ from whyood.images import Images, Source, open_source
 from whyood.images.members import open_image_or_member
 from whyood.images.preview import Preview
 from whyood.images.sources import Column
-from whyood.io.atomic import StrPath
+from whyood.io.atomic import StrPath, atomic_write
 from whyood.io.write_tables import Write
 from whyood.models.opening import Models, SavedModels
 from whyood.models.options import Model, ModelOptions, NameList, Preprocessing
@@ -64,7 +64,7 @@ class Monitor:
         vocabulary: The concepts for vcn to look for: "coco", a list of words, or a file of them.
         detections: A COCO-format file of objects already found, in place of an object detector.
         device: Where the models run: "auto", "cpu", "cuda", "cuda:1" or "mps".
-        precision: "float32", "bfloat16" or "float16"; or "auto" for the fastest that suits the model and device.
+        precision: "float32", "bfloat16", "float16", "int8", or "auto" for the fastest that keeps the accuracy.
         cache: Whether to keep the models' outputs on disk, and reuse them.
         ray: The HOST:PORT of a Ray cluster to run the models on, or "auto" for that of this machine.
 
@@ -388,6 +388,33 @@ class Monitor:
         fitted = self._require_fitted()
         MonitorFile(fitted, self._models.state(), self._rules, self.false_alarm, self.facts_).write(path)
 
+    def export(self, path: StrPath) -> None:
+        """Write the monitor as one ONNX file, which ONNX Runtime runs without PyTorch or whyood.
+
+        Its input `image` is uint8 RGB (height, width, 3), of any size. Its outputs are `score`, `p_value`, `is_ood`
+        and, where a detector looks at regions, `heat`.
+
+        Args:
+            path: The file to write, by custom with the suffix .onnx.
+
+        Raises:
+            NotFittedError: The monitor has not been fitted.
+            UnsuitedError: A detector needs gradients or objects, or its code can't be converted.
+            WhyoodError: The model can't be converted, or the file can't be written. An earlier one is left as it was.
+
+        Example:
+            >>> Monitor.load("rooms.whyood").export("rooms.onnx")
+        """
+        from whyood.monitor.exporting import export_monitor, require_exportable  # it takes seconds to import
+
+        fitted = self._require_fitted()
+        require_exportable(fitted.ensemble.detectors)
+        pipeline = self._open_pipeline(explaining=False)
+        plan = Pipeline.of(pipeline.models.on_cpu(), pipeline.detectors, self._rules).scoring_plan
+        content = export_monitor(fitted, plan, self.false_alarm)
+        with atomic_write(path) as stream:
+            stream.write(content)
+
     @classmethod
     @suggest_keywords
     def load(
@@ -415,7 +442,7 @@ class Monitor:
             preprocess: The preprocessing that you expect. It must be that which the monitor was fitted with.
             detections: The objects in the new images, if the monitor was fitted on such a file.
             device: Where the models run: "auto", "cpu", "cuda", "cuda:1" or "mps".
-            precision: "float32", "bfloat16" or "float16"; or "auto" for that which the monitor was fitted in.
+            precision: "float32", "bfloat16", "float16", "int8", or "auto" for that which the monitor was fitted in.
             cache: Whether to keep the models' outputs on disk, and reuse them.
             ray: The HOST:PORT of a Ray cluster to run the models on, or "auto" for that of this machine.
 

@@ -1,0 +1,21 @@
+"""Joining ONNX models into one."""
+
+from collections.abc import Sequence
+
+import onnx
+from onnx.compose import add_prefix
+
+
+def join_models(models: Sequence[onnx.ModelProto], name: str) -> onnx.ModelProto:
+    """Make a model with the first one's inputs and the last one's outputs. Outputs feed later inputs of their name."""
+    graph = onnx.GraphProto(name=name, input=models[0].graph.input, output=models[-1].graph.output)
+    for number, model in enumerate(models):
+        prefix = f"{number}/"
+        part = add_prefix(model, prefix).graph
+        graph.node.extend(onnx.helper.make_node("Identity", [v.name], [prefix + v.name]) for v in model.graph.input)
+        graph.node.extend(part.node)
+        graph.node.extend(onnx.helper.make_node("Identity", [prefix + v.name], [v.name]) for v in model.graph.output)
+        graph.initializer.extend(part.initializer)
+    opsets = {opset.domain: opset for model in models for opset in model.opset_import}
+    version = max(model.ir_version for model in models)
+    return onnx.helper.make_model(graph, opset_imports=opsets.values(), ir_version=version, producer_name=name)
