@@ -32,7 +32,7 @@ def fit(folder, detectors=None, **options):
 
 
 def run(file, images):
-    session = Session(onnx.load(file))
+    session = Session(file.read_bytes())
     rows = [session({"image": torch.from_numpy(np.array(image))}) for image in images]
     return {name: torch.stack([row[name] for row in rows]).numpy() for name in rows[0]}
 

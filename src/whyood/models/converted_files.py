@@ -46,13 +46,15 @@ def read_converted(key: object) -> bytes | None:
     return None
 
 
-def keep_converted(key: object, content: bytes) -> None:
-    """Keep a model under `key`. Where that can't be done, the run goes on."""
+def keep_converted(key: object, content: bytes) -> bool:
+    """Keep a model under `key`, and tell whether that could be done."""
     try:
         with atomic_write(_name_file(key, content)) as stream:
             stream.write(content)
     except WhyoodError as error:
         log.warning("The model will be converted again next time: %s. HF_ASSETS_CACHE names another folder.", error)
+        return False
+    return True
 
 
 def _name_file(key: object, content: bytes) -> Path:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -25,9 +25,6 @@ from whyood.models.runtime.runner import Forward, Runner
 from whyood.models.runtime.threads import keep_to_quota
 from whyood.signals.head import Head
 from whyood.signals.signals import Need, Signals, Tap
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
 
 T = TypeVar("T")
 
@@ -155,7 +152,7 @@ class Network:
             parts = self._run_chunks(pixels, Need.MAPS in needs, taps)
         return replace(_join_outputs(parts), pixels=pixels if Need.PIXELS in needs else None)
 
-    def convert(self, needs: Need, taps: Sequence[Tap]) -> "ModelProto":
+    def convert(self, needs: Need, taps: Sequence[Tap]) -> bytes:
         """Return the model in ONNX, for one normalised input, with the layers that are read. It must be on the CPU.
 
         In int8 it is the model that `run` uses. Otherwise it is in float32.

@@ -12,7 +12,7 @@ from whyood.ensemble.detector_set import DetectorSet
 from whyood.errors import UnsuitedError, first_line, join_first
 from whyood.extraction.plan import ExtractionPlan
 from whyood.models.converted.convert import convert_function
-from whyood.models.converted.joining import join_models
+from whyood.models.converted.graphs import join_models
 from whyood.models.converted.resizing import PIXELS, convert_resizing
 from whyood.models.converted.session import Session
 from whyood.models.network import Network
@@ -50,7 +50,7 @@ def export_monitor(monitor: FittedMonitor, plan: ExtractionPlan, rate: float) ->
     parts = [
         convert_resizing(network.preprocess, plan.get_side("pixels")),
         ir.to_proto(normalising),
-        backbone,
+        onnx.load_from_string(backbone),
         _convert_judging(monitor, plan, network, Session(backbone), rate),
     ]
     if sum(part.ByteSize() for part in parts) > _LARGEST_FILE:
@@ -94,7 +94,7 @@ def _convert_judging(
     try:
         model = ir.to_proto(convert_function(judge, example))
         with torch.no_grad():
-            found, expected = Session(model)(other)["score"], judge(*other.values())["score"]
+            found, expected = Session(model.SerializeToString())(other)["score"], judge(*other.values())["score"]
         if abs(found - expected) > _ROUNDING * (abs(expected) + monitor.calibration.scores.std()):
             raise ValueError(f"it then scores {found:.4g} in place of {expected:.4g}")
     except Exception as error:  # whatever a detector's own code, torch or ONNX Runtime raises

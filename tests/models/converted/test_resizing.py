@@ -14,7 +14,9 @@ from whyood.models.preprocess import IMAGENET, Preprocess
 
 def both(preprocess, height, width, side):
     image = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
-    found = Session(convert_resizing(preprocess, side))({"image": torch.from_numpy(image)})["pixels"]
+    found = Session(convert_resizing(preprocess, side).SerializeToString())({"image": torch.from_numpy(image)})[
+        "pixels"
+    ]
     return found, preprocess(decode(image, side).image)[None]
 
 
@@ -52,4 +54,6 @@ def test_a_model_for_square_images_refuses_others():
     preprocess = Preprocess(8, aspect="square")
     assert torch.equal(*both(preprocess, 20, 20, 160))
     with pytest.raises(Exception, match="cannot be reshaped"):
-        Session(convert_resizing(preprocess, 160))({"image": torch.zeros(20, 30, 3, dtype=torch.uint8)})
+        Session(convert_resizing(preprocess, 160).SerializeToString())(
+            {"image": torch.zeros(20, 30, 3, dtype=torch.uint8)}
+        )

@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
@@ -111,10 +112,10 @@ def test_a_published_model_is_converted_once(converted_folder, monkeypatch):
     expected = run(None)
     assert not converted_folder.exists()  # the user's own weights are not copied anywhere
     assert torch.equal(run("a"), expected) and torch.equal(run("a"), expected) and len(conversions) == 2
-    (file,) = converted_folder.iterdir()
-    damaged = bytearray(file.read_bytes())
-    damaged[len(damaged) // 2] ^= 1
-    file.write_bytes(damaged)
+    for file in converted_folder.iterdir():
+        damaged = bytearray(file.read_bytes())
+        damaged[len(damaged) // 2] ^= 1
+        file.write_bytes(damaged)
     assert torch.equal(run("a"), expected) and torch.equal(run("a"), expected) and len(conversions) == 3
 
 
@@ -126,7 +127,7 @@ def test_a_folder_that_can_not_be_written_only_costs_time(converted_folder, capl
 
 def test_the_cache_command_shows_and_clears_converted_models(converted_folder, whyood):
     wrapped(Tokens(), dtype=torch.int8, headless=True, key="a")
-    assert f"{converted_folder}: 1 converted" in whyood("cache").out
+    assert f"{converted_folder}: 2 converted" in whyood("cache").out
     assert f"{converted_folder}: 0 converted" in whyood("cache", "--clear").out
 
 
@@ -174,6 +175,8 @@ def test_dinov2s_last_block_computes_the_class_token_alone_unless_its_map_is_rea
     network = open_backbone(device="cpu").network
 
     def count_activations(needs):
-        return sum(node.op_type == "Gelu" for node in network.convert(needs, [PATCHES]).graph.node)
+        return sum(
+            node.op_type == "Gelu" for node in onnx.load_from_string(network.convert(needs, [PATCHES])).graph.node
+        )
 
     assert (count_activations(Need.FEATURES), count_activations(Need.MAPS)) == (12, 13)

@@ -10,12 +10,12 @@ from typing import Any
 import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
-from onnxscript import opset21
+from onnxscript import opset23
 from torch import Tensor, nn
 
 from whyood.errors import first_line
 
-OPSET = 21
+OPSET = 23
 
 Function = Callable[..., dict[str, Tensor]]
 """Takes tensors, and returns tensors by name."""
@@ -61,7 +61,7 @@ def _find_first_cause(error: BaseException) -> BaseException:
 
 def _search_sorted(ordered: Any, values: Any, right: bool = False) -> Any:
     """Stand for `torch.searchsorted` in one sorted row, which ONNX lacks."""
-    op: Any = opset21
+    op: Any = opset23
     before = (op.LessOrEqual if right else op.Less)(ordered, op.Unsqueeze(values, [-1]))
     return op.ReduceSum(op.Cast(before, to=ir.DataType.INT64), [-1], keepdims=0)
 

@@ -12,6 +12,7 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 from onnxscript import GraphBuilder
+from onnxscript.optimizer import fold_constants
 from scipy.linalg import hadamard
 from torch import Tensor
 
@@ -38,7 +39,10 @@ def round_to_int8(model: ir.Model, examples: Tensor) -> onnx.ModelProto:
 
     It has one input, of one image. `examples` are such inputs, which set the ranges of a CNN's activations.
     """
+    # The exporter leaves the transposing of a weight to run time where the weight is used twice.
+    fold_constants(model, should_fold=lambda node: node.op_type == "Transpose")
     products = [node for node in model.graph if node.op_type == "MatMul" and _has_weights(node, 2)]
+    products = [node for node in products if _count_rows(node) > 1]  # a single row gains nothing
     if products:
         _round_products(model, products)
     else:
@@ -113,7 +117,7 @@ def _measure_ranges(model: ir.Model, values: list[ir.Value], examples: Tensor) -
     names, watched = [str(value.name) for value in values], ir.to_proto(model)
     watched.graph.ClearField("output")
     watched.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, names))
-    session, rows = Session(watched), []
+    session, rows = Session(watched.SerializeToString()), []
     for example in examples.split(1):
         maps = session({watched.graph.input[0].name: example}).values()
         rows.append([(one.min(), one.max(), one.mean((0, 2, 3))) for one in maps])
@@ -163,6 +167,11 @@ def _skip_relu(value: ir.Value) -> ir.Value:
 def _has_weights(node: ir.Node, axes: int) -> bool:
     weights = node.inputs[1]
     return weights is not None and weights.const_value is not None and len(weights.const_value.shape) == axes
+
+
+def _count_rows(node: ir.Node) -> int:
+    shape = node.outputs[0].shape
+    return 0 if shape is None else math.prod(shape.numpy()[:-1])
 
 
 def _get_width(node: ir.Node) -> int:

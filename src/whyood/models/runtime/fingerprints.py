@@ -32,8 +32,10 @@ def make_synthetic_images(count: int = 2, side: int = 224) -> list[Image.Image]:
         pixels = np.zeros((side, side, 3), int)
         for disc, (left, top, grey, *tint) in enumerate(drawn[: 6 * _DISCS].reshape(-1, 6)):
             radius = 2 * side // (disc // 2 + 1) + 3
-            inside = (x - left * side // 256) ** 2 + (y - top * side // 256) ** 2 < radius**2
-            pixels[inside] = grey * 3 // 4 + np.array(tint) // 4
+            row, column = top * side // 256, left * side // 256
+            rows, columns = (slice(max(0, middle - radius), middle + radius) for middle in (row, column))
+            inside = (x[:, columns] - column) ** 2 + (y[rows] - row) ** 2 < radius**2
+            pixels[rows, columns][inside] = grey * 3 // 4 + np.array(tint) // 4
         pixels += (drawn[6 * _DISCS :].reshape(side, side, 1) - 128) * 10 // 128
         images.append(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)))
     return images

@@ -40,7 +40,7 @@ class OnnxRunner:
     """A `Runner` for a CPU, in int8 or float32. In float32 it leaves all to torch until a job is large.
 
     The model is converted with the outputs of `usual_calls`, the layers that detectors mostly read, and cut down to
-    those that are read. With a `key` that tells it from all other models, the converted form is kept on disk.
+    those that are read. With a `key` that tells it from all other models, each form is kept on disk.
     """
 
     name = "ONNX Runtime"
@@ -50,7 +50,7 @@ class OnnxRunner:
     ) -> None:
         self._reference, self._dtype, self._usual_calls, self._key = reference, dtype, usual_calls, key
         self.is_ready = dtype == torch.int8
-        self._converted: dict[tuple[Size, frozenset[LayerCall]], bytes] = {}
+        self._unkept: dict[tuple[Size, frozenset[LayerCall]], bytes] = {}
         self._forwards: dict[tuple[Size, frozenset[LayerCall]], Forward | None] = {}
         self._pool = CorePool()
 
@@ -85,14 +85,24 @@ class OnnxRunner:
             raise WhyoodError("the model can't give these layers, or take this size, in int8: use --precision float32")
         return None
 
-    def convert(self, size: Size, layer_calls: frozenset[LayerCall]) -> "ModelProto":
+    def convert(self, size: Size, layer_calls: frozenset[LayerCall]) -> bytes:
         """Return the model for one image of `size`, with the outputs `FEATURES` and `name_output` of each layer."""
-        from whyood.models.converted.session import keep_outputs
+        preprocess, shown = self._reference.preprocess, layer_calls | self._usual_calls
+        normalisation = preprocess.channels, preprocess.colour, preprocess.mean, preprocess.std
+        key = self._key, self._reference.head, size, normalisation, sorted(layer_calls), format_dtype(self._dtype)
+        content = self._unkept.get((size, layer_calls)) or (read_converted(key) if self._key else None)
+        if content is not None:
+            return content
+        if layer_calls == shown:
+            log.info("Converting the model for ONNX Runtime%s.", ", which is done once" if self._key else "")
+            content = _convert_model(self._reference, self._dtype, size, shown).SerializeToString()
+        else:
+            from whyood.models.converted.graphs import keep_outputs
 
-        shown = layer_calls | self._usual_calls
-        if (size, shown) not in self._converted:
-            self._converted[size, shown] = self._read_or_convert(size, shown)
-        return keep_outputs(self._converted[size, shown], [FEATURES, *sorted(map(name_output, layer_calls))])
+            content = keep_outputs(self.convert(size, shown), [FEATURES, *sorted(map(name_output, layer_calls))])
+        if not (self._key and keep_converted(key, content)):
+            self._unkept[size, layer_calls] = content
+        return content
 
     def _open_forward(
         self, size: Size, layer_calls: frozenset[LayerCall], tolerance: float | None = None
@@ -104,20 +114,11 @@ class OnnxRunner:
 
         with self._reference.forward.lock:
             if (size, layer_calls) not in self._forwards:
-                self._forwards[size, layer_calls] = self._reference.make_checked(make, self._dtype, size, tolerance)
+                # What is cut from one conversion does the same sums, so one check serves for all of it.
+                is_checked = layer_calls <= self._usual_calls and self._forwards.get((size, frozenset()))
+                forward = make() if is_checked else self._reference.make_checked(make, self._dtype, size, tolerance)
+                self._forwards[size, layer_calls] = forward
             return self._forwards[size, layer_calls]
-
-    def _read_or_convert(self, size: Size, layer_calls: frozenset[LayerCall]) -> bytes:
-        reference, preprocess = self._reference, self._reference.preprocess
-        normalisation = preprocess.channels, preprocess.colour, preprocess.mean, preprocess.std
-        key = self._key, reference.head, size, normalisation, sorted(layer_calls), format_dtype(self._dtype)
-        content = read_converted(key) if self._key else None
-        if content is None:
-            log.info("Converting the model for ONNX Runtime%s.", ", which is done once" if self._key else "")
-            content = _convert_model(reference, self._dtype, size, layer_calls).SerializeToString()
-            if self._key:
-                keep_converted(key, content)
-        return content
 
 
 def run_converted(

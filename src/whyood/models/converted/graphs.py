@@ -1,9 +1,16 @@
-"""Joining ONNX models into one."""
+"""Cutting and joining ONNX models."""
 
 from collections.abc import Sequence
 
 import onnx
 from onnx.compose import add_prefix
+from onnx.utils import Extractor
+
+
+def keep_outputs(content: bytes, names: Sequence[str]) -> bytes:
+    """Return a model with only the outputs `names`, and none of the work that they don't need."""
+    model = onnx.load_from_string(content)
+    return Extractor(model).extract_model([value.name for value in model.graph.input], list(names)).SerializeToString()
 
 
 def join_models(models: Sequence[onnx.ModelProto], name: str) -> onnx.ModelProto:
