@@ -1,4 +1,4 @@
-"""What bfloat16 does to the default's AUROC and verdicts, on evenly spaced samples of the suite's tasks."""
+"""What int8 does to AUROC and to verdicts."""
 
 import logging
 import tempfile
@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common.tables import print_table
+from benchmarks.common import tasks
+from benchmarks.common.tables import print_by_task, print_table
+from benchmarks.speed.peer_jobs import RESNET
 from tests.support import data
 from whyood import Monitor
-from whyood.images import Source
-
-TRAIN, TEST = 500, 300
+from whyood.evaluation.metrics import auroc
+from whyood.images import Source, open_source
 
 
 def spaced(source, most):
@@ -19,44 +20,60 @@ def spaced(source, most):
     return Source.of(source.name, [samples[int(i)] for i in np.unique(np.linspace(0, len(samples) - 1, most).round())])
 
 
-def judged(monitor, sides):
+def judge(monitor, sides):
     """The AUROC in points, every verdict, and the verdicts on the normal side."""
-    from sklearn.metrics import roc_auc_score
-
-    normal, unusual = (monitor.score(side).to_pandas() for side in sides)
-    auroc = roc_auc_score([0] * len(normal) + [1] * len(unusual), [*normal.score, *unusual.score])
-    return 100 * auroc, np.array([*normal.is_ood, *unusual.is_ood]), np.array(normal.is_ood, bool)
+    normal, unusual = (monitor.score(side, explain=0) for side in sides)
+    return 100 * auroc(normal.scores, unusual.scores), np.r_[normal.rejected, unusual.rejected], normal.rejected
 
 
-def precision():
+def suite():
+    """The default on the whole of each task. The last column is the int8 monitor, forced to run in float32."""
     logging.getLogger("whyood").setLevel(logging.ERROR)
-    rows, pooled = [], []
+    found = {}
     for name in data.suite()["tasks"]:
-        train, *sides = map(spaced, data.task(name), (TRAIN, TEST, TEST))
-        exact, half = (Monitor(precision=precision).fit(train) for precision in ("float32", "bfloat16"))
+        train, *sides = data.task(name)
+        monitors = [Monitor(precision=precision).fit(train) for precision in ("float32", "int8")]
         with tempfile.TemporaryDirectory() as folder:
-            half.save(Path(folder, "monitor"))
-            moved = Monitor.load(Path(folder, "monitor"), precision="float32")
-        aurocs, verdicts, alarms = zip(*(judged(monitor, sides) for monitor in (exact, half, moved)), strict=True)
-        pooled.append((np.array(verdicts), np.array(alarms)))
-        change = [f"{aurocs[0]:.2f}", f"{aurocs[1] - aurocs[0]:+.2f}"]
-        rows.append([name, f"{train.total} + {len(verdicts[0])}", *change, *agreement(*pooled[-1])])
-        print(rows[-1], flush=True)
-    rows.append(["all", "", "", "", *agreement(*(np.hstack(parts) for parts in zip(*pooled, strict=True)))])
-    headings = (
-        "Task|Images|AUROC, float32|Change in bfloat16|Same verdict|Moved: same verdict|False alarms: before, moved"
-    )
-    print_table(headings, rows)
-
-
-def agreement(verdicts, alarms):
-    """`moved` is the bfloat16 monitor, loaded with precision="float32"."""
-    exact, half, moved = verdicts
-    return (
-        f"{(exact == half).mean():.1%}",
-        f"{(moved == half).mean():.1%}",
-        "{:.1%}, {:.1%}".format(*alarms.mean(1)[1:]),
+            monitors[1].save(Path(folder, "monitor"))
+            monitors.append(Monitor.load(Path(folder, "monitor"), precision="float32"))
+        found[name] = list(map(np.array, zip(*(judge(monitor, sides) for monitor in monitors), strict=True)))
+    aurocs, verdicts, alarms = zip(*found.values(), strict=True)
+    found["All"] = np.mean(aurocs, 0), np.hstack(verdicts), np.hstack(alarms)
+    rows = []
+    for name, ((exact, rounded, _), flagged, false) in found.items():
+        shares = (flagged[0] == flagged[1]).mean(), *false.mean(1)
+        rows.append([name, f"{exact:.2f}", f"{rounded - exact:+.2f}", *(f"{share:.1%}" for share in shares)])
+    print_table(
+        "Task|AUROC in float32|Change in int8|Same verdict|False alarms: float32|int8|int8 forced to float32", rows
     )
 
 
-PARTS = [precision]
+def resnet():
+    """ResNet-50, on 300 + 150 + 150 images of some development tasks: the change in each detector's AUROC."""
+    changes, development = {}, tasks.development()
+    for name in ("living room", "rooms", "dogs", "CIFAR", "digits", "drawn defects"):
+        train, *sides = map(spaced, development[name], (300, 150, 150))
+        found = []
+        for precision in ("float32", "int8"):
+            monitor = Monitor(RESNET, ["auto", "knn:k=10", "mds", "energy", "code"], precision=precision)
+            monitor.fit(train, unseen=True)
+            normal, unusual = (monitor.score(side, explain=0).to_pandas() for side in sides)
+            found.append(
+                {key: 100 * auroc(normal[f"score_{key}"], unusual[f"score_{key}"]) for key in monitor.columns_}
+            )
+        changes[name] = {key: found[1][key] - found[0][key] for key in found[0]}
+    print_by_task(changes)
+
+
+def defects():
+    """The default on inspection data, whose normal images differ least."""
+    changes = {}
+    for folder in sorted((data.require_root() / "data/defects").iterdir()):
+        test = list(open_source(folder / "test"))
+        sides = [Source.of("test", [s for s in test if (s.label == "good") == good]) for good in (True, False)]
+        exact, rounded = (judge(Monitor(precision=p).fit(folder / "train"), sides)[0] for p in ("float32", "int8"))
+        changes[folder.name] = {"float32": exact, "int8": rounded}
+    print_by_task(changes)
+
+
+PARTS = [suite, resnet, defects]

@@ -1,10 +1,4 @@
-"""The bare model under other runtimes, with the time that each takes to get ready. OpenVINO is optional."""
-
-import importlib.util
-import sys
-import tempfile
-import time
-from unittest import mock
+"""The bare model in each runtime and precision, on pixels that are ready."""
 
 import torch
 
@@ -15,65 +9,24 @@ from benchmarks.speed.peer_jobs import RESNET
 from whyood.images import decode
 from whyood.models.backbone import open_backbone
 
-
-def ours(network):
-    return lambda pixels: network.run(pixels)
+WAYS = [("int8", True), ("float32", True), ("bfloat16", False), ("float32", False)]
 
 
-def autocast(network, model=None):
-    model = network.module.to(memory_format=torch.channels_last) if model is None else model
-
-    def run(pixels):
-        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
-            return [model(network.normalise(part).to(memory_format=torch.channels_last)) for part in pixels.split(8)]
-
-    return run
-
-
-def compiled(network):
-    model = network.module.to(memory_format=torch.channels_last)
-    return autocast(network, torch.compile(model, options={"freezing": True, "compile_threads": 1}))
-
-
-def openvino(network):
-    # Without this package, OpenVINO falls back to a stub that sends nothing.
-    sys.modules["openvino_telemetry"] = None
-    import openvino as ov
-
-    example = network.normalise(network.synthetic[:1])
-    model = ov.convert_model(network.module, example_input=example, input=[example.shape])
-    settings = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": "bf16"}
-    queue = ov.AsyncInferQueue(
-        ov.Core().compile_model(model, "CPU", settings | {"NUM_STREAMS": torch.get_num_threads()})
-    )
-
-    def run(pixels):
-        for one in pixels.split(1):
-            queue.start_async(network.normalise(one).numpy())
-        queue.wait_all()
-
-    return run
+def measure(model, precision, large_job):
+    network = open_backbone(model, precision=precision, device="cpu").network
+    if large_job:
+        network.prepare(None)
+    paths = sorted(inputs.photos("train", 200).rglob("*.jpg"))[:32]
+    pixels = torch.stack([network.preprocess(decode(path).image) for path in paths])
+    return f"{network.runtime}, {network.dtype}", len(paths) / seconds(lambda: network.run(pixels), 3)
 
 
 def runtimes():
-    kinds = {"whyood": ours, "torch, autocast": autocast}
-    if importlib.util.find_spec("openvino"):
-        kinds["OpenVINO"] = openvino
-    kinds["torch.compile"] = compiled
-    paths, rows = sorted(inputs.photos("train", 200).rglob("*.jpg"))[:64], []
-    for name, kind in kinds.items():
-        for model in (None,) if kind is compiled else (None, RESNET):
-            with tempfile.TemporaryDirectory() as cold, mock.patch.dict("os.environ", TORCHINDUCTOR_CACHE_DIR=cold):
-                backbone = open_backbone(model, precision="bfloat16", device="cpu")
-                pixels = torch.stack([backbone.network.preprocess(decode(path).image) for path in paths])
-                start = time.perf_counter()
-                run = kind(backbone.network)
-                run(pixels[:8])
-                ready = time.perf_counter() - start
-                rate = len(paths) / seconds(lambda run=run, pixels=pixels: run(pixels))
-            rows.append([backbone.origin.name, name, f"{ready:.1f} s", f"{rate:.0f}"])
-            print(rows[-1], flush=True)
-    print_table("Model|Runtime, in bfloat16|Until the first 8 images|Images/s", rows)
+    rows = []
+    for way in WAYS:
+        (name, small), (_, resnet) = (measure(model, *way) for model in (None, RESNET))
+        rows.append([name.replace("torch.", ""), f"{small:.0f}", f"{resnet:.0f}"])
+    print_table("Runtime|DINOv2-small, images/s|ResNet-50, images/s", rows)
 
 
 PARTS = [runtimes]

@@ -71,6 +71,10 @@ MONITORS = {
     "code": Stored(toy_images, {"detectors": "code:epochs=2,traced=4", **_TOY}, toy_model=True),
     "default_float32": Stored(toy_images, {"precision": "float32"}, downloads=True),
     "default_bfloat16": Stored(toy_images, {"precision": "bfloat16"}, downloads=True),
+    "default_int8": Stored(shape_images, {"precision": "int8"}, downloads=True),
+    "resnet_int8": Stored(
+        shape_images, {"model": "timm/resnet18.a1_in1k", "detectors": "knn:k=3", "precision": "int8"}, downloads=True
+    ),
     "vcn": Stored(shape_images, {"detectors": "vcn", **_WORDS}, downloads=True),
     "knn_and_vcn": Stored(
         large_shape_files, {"detectors": ["knn:k=3", "vcn"], **_TOY, **_WORDS}, toy_model=True, downloads=True
@@ -81,7 +85,7 @@ MONITORS = {
 def write(name):
     stored = MONITORS[name]
     normal, labels, new = stored.images()
-    monitor = Monitor(toys.classifier() if stored.toy_model else None, false_alarm=0.1, **stored.options)
+    monitor = Monitor(**({"model": toys.classifier()} if stored.toy_model else {}), false_alarm=0.1, **stored.options)
     file = FOLDER / f"version_{archive.VERSION}" / f"{name}.whyood"
     monitor.fit(normal, labels=labels, unseen=True).save(file)
     monitor.score(new).save(file.with_suffix(".csv"))

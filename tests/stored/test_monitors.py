@@ -19,8 +19,8 @@ FILES = [
 def test_a_stored_monitor_loads_and_scores_the_same(file, tmp_path):
     stored, expected = MONITORS[file.stem], pd.read_csv(file.with_suffix(".csv"), dtype={"predicted_class": str})
     model, new = toys.Net() if stored.toy_model else None, stored.images()[2]
-    # Another processor rounds bfloat16 differently.
-    tolerance = 0.1 if stored.options["precision"] == "bfloat16" else 0.01
+    # Another processor rounds bfloat16 and int8 differently, which can move a p-value by a step of 0.1.
+    tolerance = 0.01 if stored.options["precision"] == "float32" else 0.11
     monitor = Monitor.load(file, model=model)
     monitor.save(tmp_path / "again")
     for loaded in (monitor, Monitor.load(tmp_path / "again", model=model)):

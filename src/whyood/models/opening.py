@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+
 from whyood.cluster import join_cluster
 from whyood.models.backbone import Backbone, load_backbone, restore_backbone
 from whyood.models.network import Network
@@ -25,6 +27,11 @@ class Models:
     def network(self) -> Network | None:
         """The backbone's network."""
         return self.backbone.network if self.backbone else None
+
+    @property
+    def is_int8(self) -> bool:
+        """Whether the backbone runs in int8."""
+        return self.network is not None and self.network.dtype == torch.int8
 
     def without_crop(self) -> "Models":
         """Return the models with a backbone that is given the whole frame, at the same input size."""
@@ -70,6 +77,11 @@ class SavedModels:
         """Whether the backbone is the user's own code, and they have not given it again."""
         backbone = self._state["backbone"]
         return bool(backbone) and backbone["origin"]["kind"] == "code" and self._options.model is None
+
+    @property
+    def is_int8(self) -> bool:
+        """Whether the backbone was in int8 when the monitor was fitted."""
+        return bool(self._state["backbone"]) and self._state["backbone"]["precision"] == "int8"
 
     def state(self) -> dict[str, Any]:
         """Return the state that the models were saved with."""

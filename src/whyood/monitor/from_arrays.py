@@ -9,9 +9,20 @@ from whyood.errors import UsageError, WhyoodError
 from whyood.extraction.record import Batch, Record
 from whyood.images import Sample
 from whyood.models.runtime.fingerprints import relative_error
+from whyood.monitor.gallery import Gallery
 from whyood.signals.signals import Need, Signals
 
 _LOGITS_MAY_DIFFER = 0.1  # as in bfloat16
+_LEAST_GAP_FOR_INT8 = 0.5  # between unit features, which int8 moves by about 0.1
+
+
+def require_same_threshold(gallery: Gallery) -> None:
+    """Refuse a float model's outputs for a monitor in int8, where the difference would move the false-alarm rate."""
+    if gallery.usual_gap < _LEAST_GAP_FOR_INT8:
+        raise UsageError(
+            "this monitor runs its model in int8, and its normal images are so alike that your own model's outputs "
+            'would count as unusual: score the images, or fit it with precision="float32"'
+        )
 
 
 def make_batch(ensemble: Ensemble, features: Array | None, logits: Array | None) -> Batch:

@@ -16,6 +16,7 @@ MOST_IMAGES = 3000
 _NEIGHBOURS = 4
 _TYPICAL = 8
 _CLASSES_SHOWN = 40
+_GAPS_MEASURED = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,13 @@ class Gallery:
     def state(self) -> dict[str, object]:
         """Return the keywords that make this gallery again."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @cached_property
+    def usual_gap(self) -> float:
+        """The median distance from an image's features to the nearest of another group."""
+        rows = slice(None, None, max(1, len(self.groups) // _GAPS_MEASURED))
+        distances = torch.cdist(self._points[rows], self._points)
+        return float(distances.masked_fill(self.groups[rows, None] == self.groups, torch.inf).amin(1).median())
 
     @cached_property
     def _points(self) -> Tensor:

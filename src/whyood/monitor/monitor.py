@@ -24,7 +24,7 @@ from whyood.models.options import Model, ModelOptions, NameList, Preprocessing
 from whyood.monitor import fitting
 from whyood.monitor.facts import describe_calibration, describe_fit
 from whyood.monitor.fitted import FittedMonitor
-from whyood.monitor.from_arrays import make_batch
+from whyood.monitor.from_arrays import make_batch, require_same_threshold
 from whyood.monitor.saving import MonitorFile
 from whyood.monitor.screening import Screening, count_needed_to_screen
 from whyood.results.builder import ResultsBuilder
@@ -262,7 +262,8 @@ class Monitor:
 
         Raises:
             NotFittedError: The monitor has not been fitted.
-            UsageError: Both or neither of images and outputs are given, or a detector reads more than the outputs.
+            UsageError: Both or neither of images and outputs are given, or a detector reads more than the outputs;
+                or the monitor is in int8, and its threshold would not hold for a float model's outputs.
             WhyoodError: The source can't be opened, or the outputs are not those of the monitor's model.
 
         Example:
@@ -278,6 +279,8 @@ class Monitor:
         batches: Iterable[Batch]
         if images is None:
             source, batches = Source.of("the model's outputs", []), [make_batch(fitted.ensemble, features, logits)]
+            if self._models.is_int8:
+                require_same_threshold(fitted.gallery)
         else:
             source = open_source(images, groups=groups, preprocessed=preprocessed)
             batches = self._open_pipeline(explaining=False).extract_for_scoring(source)

@@ -85,7 +85,8 @@ def create_app(monitor: Monitor, *, token: str | None = None, limits: Limits | N
     check_token(token)
     if monitor.options.cache:
         raise UsageError("uploads must not reach the cache on disk: make or load the monitor with cache=False")
-    monitor.score(Image.new("RGB", (64, 64), "grey"), explain=0)  # so that a model that can't run fails now
+    # A model that can't run fails now. A stream may be long, so one that gains by being converted is converted now.
+    monitor.score(iter([Image.new("RGB", (64, 64), "grey")]), explain=0)
     load = Load(limits or Limits())
     metrics = Metrics(monitor.false_alarm, load)
     batcher = Batcher(monitor, metrics.batches.observe)

@@ -9,7 +9,9 @@ import torch
 
 from tests import toys
 from tests.stored.monitors import FOLDER, MONITORS
-from whyood import Monitor
+from tests.support import data
+from whyood import Monitor, UsageError
+from whyood.images import decode
 from whyood.models.backbone import load_backbone, open_backbone
 from whyood.models.loading.hub import fetch_model
 from whyood.models.options import ModelOptions
@@ -82,3 +84,20 @@ def test_a_saved_monitor_runs_where_its_threshold_holds(device, generation, save
     picked, dtype = pick_hardware("auto", "auto", saved)
     assert (picked.type, dtype) == expected
     assert ("runs on the CPU" in caplog.text) == (saved == torch.int8)
+
+
+@pytest.mark.download
+def test_a_float_models_outputs_are_taken_by_an_int8_monitor_only_where_its_threshold_holds(data_root, tmp_path):
+    exact = open_backbone(RESNET, precision="float32", device="cpu").network
+    photos = [decode(sample.data).image for sample in data.images("imagenette/train.parquet", per_class=10)]
+    guard = Monitor(RESNET, "energy", device="cpu").fit(photos[:60], unseen=True)
+    features = exact.run(torch.stack([exact.preprocess(photo) for photo in photos[60:]])).features
+    from_images, from_features = guard.score(photos[60:]).scores, guard.score(features=features).scores
+    assert abs((from_features - from_images).mean()) < 0.15 * from_images.std()
+
+    bottles = data_root / "data/defects/mvtec_bottle/train"
+    guard = Monitor(RESNET, "mds", device="cpu").fit(bottles, unseen=True)
+    guard.save(tmp_path / "guard")
+    for monitor in (guard, Monitor.load(tmp_path / "guard")):
+        with pytest.raises(UsageError, match='precision="float32"'):
+            monitor.score(features=features)
