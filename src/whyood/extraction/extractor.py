@@ -49,10 +49,9 @@ class Extractor:
             elif source.total == 1:  # not worth a thread
                 batches = self._compute([[self._prepare(cache, sample) for sample in source]])
             else:
-                if plan.network:
-                    plan.network.prepare(source.total)
                 size = max(_BATCH, plan.network.images_per_call if plan.network else 0)
-                batches = self._compute(prefetch(source, partial(self._prepare, cache), size))
+                prepared = prefetch(source, partial(self._prepare, cache), size)
+                batches = self._compute(self._tell_network(prepared, source.total))
             for records in batches:
                 if cache:
                     cache.save(select_readable(records))
@@ -70,6 +69,14 @@ class Extractor:
         record = self._read(cache, sample)
         self.plan.prepare(record)
         return record
+
+    def _tell_network(self, batches: Iterable[list[Record]], total: int | None) -> Iterator[list[Record]]:
+        """Pass the batches on, telling the network how many images are left whenever the cache lacks some."""
+        for records in batches:
+            if self.plan.network and any(record.features is None for record in select_readable(records)):
+                self.plan.network.prepare(total)
+            total = total and total - len(records)
+            yield records
 
     def _compute(self, batches: Iterable[list[Record]]) -> Iterator[list[Record]]:
         """Run the models on one batch while the caller caches and scores the one before."""

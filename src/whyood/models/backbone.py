@@ -218,6 +218,11 @@ def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
         map_layer=state["map_layer"],
         headless=state["head_layer"] is None,
     )
+    if dtype == saved == torch.int8 != network.dtype:
+        raise WhyoodError(
+            f"{origin.name} can't run in int8 here, and the monitor's threshold holds for nothing else: install the "
+            "versions of torch and onnxruntime that it was fitted with, or fit again"
+        )
     if not network.matches_fingerprint(state["fingerprint"], saved):
         error = relative_error(network.fingerprint, state["fingerprint"])
         raise WhyoodError(
@@ -226,10 +231,10 @@ def restore_backbone(state: dict[str, Any], options: ModelOptions) -> Backbone:
         )
     if network.dtype != saved and not (saved in HALVES and network.dtype == torch.float32):
         log.warning(
-            "The monitor was fitted in %s and now runs in %s, which can move its false-alarm rate: %s.",
+            "The monitor was fitted in %s and now runs in %s, which can move its false-alarm rate: leave --precision "
+            "out.",
             format_dtype(saved),
             format_dtype(network.dtype),
-            f"fit again with --precision {format_dtype(network.dtype)}" if dtype == saved else "leave --precision out",
         )
     return Backbone(network, origin, loaded.names, digest, settings)
 

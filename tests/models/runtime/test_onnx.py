@@ -12,6 +12,7 @@ import pytest
 import torch
 from torch import nn
 
+from tests import toys
 from tests.models.runtime.networks import CONVERTIBLE, UNCONVERTIBLE, Around, convolutions, error, pixels, wrapped
 from whyood import WhyoodError
 from whyood.detectors.patch.tap import PATCHES
@@ -19,6 +20,7 @@ from whyood.models.backbone import open_backbone
 from whyood.models.converted.int8 import round_weights
 from whyood.models.loading.dinov2 import load_dinov2
 from whyood.models.loading.hub import fetch_model
+from whyood.models.network import Network
 from whyood.models.runtime import onnx as runtime
 from whyood.models.runtime.fingerprints import hash_weights, relative_error
 from whyood.signals.signals import Need, Tap
@@ -180,3 +182,12 @@ def test_dinov2s_last_block_computes_the_class_token_alone_unless_its_map_is_rea
         )
 
     assert (count_activations(Need.FEATURES), count_activations(Need.MAPS)) == (12, 13)
+
+
+def test_a_network_is_told_only_of_images_that_the_cache_lacks(toy_monitor, monkeypatch):
+    told, images = [], toys.pictures(200, 70_000)[0]
+    monkeypatch.setattr(Network, "prepare", lambda _, count: told.append(count))
+    toy_monitor.score(images[:128], explain=0)
+    toy_monitor.score(images, explain=0)
+    toy_monitor.score(images, explain=0)
+    assert told == [128, 200 - 128]

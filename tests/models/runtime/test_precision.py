@@ -10,7 +10,7 @@ import torch
 from tests import toys
 from tests.stored.monitors import FOLDER, MONITORS
 from tests.support import data
-from whyood import Monitor, UsageError
+from whyood import Monitor, UsageError, WhyoodError
 from whyood.images import decode
 from whyood.models.backbone import load_backbone, open_backbone
 from whyood.models.loading.hub import fetch_model
@@ -101,3 +101,10 @@ def test_a_float_models_outputs_are_taken_by_an_int8_monitor_only_where_its_thre
     for monitor in (guard, Monitor.load(tmp_path / "guard")):
         with pytest.raises(UsageError, match='precision="float32"'):
             monitor.score(features=features)
+
+
+@pytest.mark.download
+def test_an_int8_monitor_is_refused_where_its_model_can_not_be_converted(converted_folder, monkeypatch):
+    monkeypatch.setattr("whyood.models.runtime.onnx._convert_model", lambda *_: 1 / 0)
+    with pytest.raises(WhyoodError, match="can't run in int8 here"):
+        Monitor.load(FOLDER / "version_1/default_int8.whyood")

@@ -1,5 +1,6 @@
 """Running a converted model on the processor."""
 
+import os
 import threading
 from collections.abc import Mapping
 
@@ -17,16 +18,17 @@ class Session:
 
     def __init__(self, model: bytes) -> None:
         self._model = model
-        self._by_cores: dict[int, onnxruntime.InferenceSession] = {}
+        self._sessions: dict[tuple[int, int], onnxruntime.InferenceSession] = {}
         self._lock = threading.Lock()
 
     def __call__(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return all the outputs, by name."""
         cores = count_torch_cores()
+        key = os.getpid(), cores  # a forked process has none of a session's threads
         with self._lock:
-            if cores not in self._by_cores:
-                self._by_cores[cores] = self._start(cores)
-        session = self._by_cores[cores]
+            if key not in self._sessions:
+                self._sessions[key] = self._start(cores)
+        session = self._sessions[key]
         outputs = session.run(None, {name: value.numpy() for name, value in inputs.items()})
         return {item.name: torch.from_numpy(value) for item, value in zip(session.get_outputs(), outputs, strict=True)}
 

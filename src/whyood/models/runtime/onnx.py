@@ -89,7 +89,8 @@ class OnnxRunner:
         """Return the model for one image of `size`, with the outputs `FEATURES` and `name_output` of each layer."""
         preprocess, shown = self._reference.preprocess, layer_calls | self._usual_calls
         normalisation = preprocess.channels, preprocess.colour, preprocess.mean, preprocess.std
-        key = self._key, self._reference.head, size, normalisation, sorted(layer_calls), format_dtype(self._dtype)
+        layers = self._reference.head, sorted(shown), sorted(layer_calls)
+        key = self._key, size, normalisation, layers, format_dtype(self._dtype)
         content = self._unkept.get((size, layer_calls)) or (read_converted(key) if self._key else None)
         if content is not None:
             return content
