@@ -23,6 +23,9 @@ _LARGEST_WEIGHT = 64
 _MIXED_CHANNELS = 32
 _LEAST_STRIDE = 8
 _LEAST_RANGE = 1e-6
+# Deep layers answer to real objects far more strongly than to the examples. So a range is widened by this factor for
+# each halving of the map, lest it cut off the activations that tell the class.
+_HEADROOM = 1.6
 _LARGEST_BIAS = 2**30  # it is added to sums of 32 bits
 
 
@@ -95,6 +98,9 @@ def _round_convolutions(model: ir.Model, examples: Tensor) -> None:
     outputs = [_skip_relu(node.outputs[0]) for node in nodes]
     inputs = [value for node in nodes for value in node.inputs if value is not None and value.const_value is None]
     ranges = _measure_ranges(model, list(dict.fromkeys([*inputs, *outputs])), examples)
+    for value, found in ranges.items():
+        halvings = math.log2(widest / max(1, _get_width(value.producer())))
+        ranges[value] = found._replace(scale=found.scale * _HEADROOM ** max(0, halvings))
 
     op = GraphBuilder(model.graph).op
     for node in nodes:
