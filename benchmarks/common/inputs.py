@@ -43,6 +43,19 @@ def photos(split, count, file="imagenette"):
     return _folder(f"{file}-{split}-{count}", files())
 
 
+def many_photos(count):
+    """More JPEGs of 224 px than there are photographs: each of the first 200 is turned by many small angles."""
+
+    def files():
+        samples = _samples("imagenette/test.parquet")[:200]
+        for number in range(count):
+            turn, sample = number // len(samples), samples[number % len(samples)]
+            Image.open(io.BytesIO(sample.data)).rotate(turn / 10).save(encoded := io.BytesIO(), "JPEG", quality=80)
+            yield f"{sample.label}/{number}.jpg", encoded.getvalue()
+
+    return _folder(f"many-{count}", files())
+
+
 def large_photos(split, count):
     """JPEGs of 12 megapixels and about 3.5 MB, as from a phone. Each is a mosaic, to be detailed at every scale."""
 

@@ -12,7 +12,8 @@ from PIL import Image
 from benchmarks.common.timing import seconds
 
 RESNET = "timm/resnet50.a1_in1k"
-_BATCHES = (1, 2, 4, 8, 16, 32)
+_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+_BATCHES = (32, 64, 128) if _DEVICE == "cuda" else (1, 2, 4, 8, 16, 32)
 
 
 class Half(torch.nn.Module):
@@ -43,7 +44,8 @@ def pyod(half):
     def run(batch, normal, new):
         detector = EmbeddingOD.for_image("fast", encoder=encoder, batch_size=batch).fit(opened(normal))
         # It takes decoded images, which at 12 megapixels would not all fit in memory.
-        return [detector.decision_function(opened(new[start : start + 32])) for start in range(0, len(new), 32)]
+        step = max(32, batch)
+        return [detector.decision_function(opened(new[start : start + step])) for start in range(0, len(new), step)]
 
     return run
 
@@ -55,17 +57,17 @@ def pytorch_ood(half):
     from torch.utils.data import DataLoader
     from torchvision.datasets import ImageFolder
 
-    model = timm.create_model(f"hf-hub:{RESNET}", pretrained=True).eval()
+    model = timm.create_model(f"hf-hub:{RESNET}", pretrained=True).eval().to(_DEVICE)
     transform = timm.data.create_transform(**timm.data.resolve_data_config(model.pretrained_cfg))
     detector = EnergyBased(Half(model) if half else model)
 
     def run(batch, normal, new):
         images = ImageFolder(normal[0].parent.parent, transform)
         images.samples = [(path, 0) for path in (*normal, *new)]
-        # Loading in other processes pays only for large files.
-        loaders = torch.get_num_threads() if normal[0].stat().st_size > 1e6 else 0
+        # Loading in other processes pays only for large files, or beside a GPU.
+        loaders = torch.get_num_threads() if normal[0].stat().st_size > 1e6 or _DEVICE == "cuda" else 0
         with torch.no_grad():
-            return [detector(inputs) for inputs, _ in DataLoader(images, batch, num_workers=loaders)]
+            return [detector(inputs.to(_DEVICE)).cpu() for inputs, _ in DataLoader(images, batch, num_workers=loaders)]
 
     return run
 

@@ -77,6 +77,13 @@ def halved():
     compare("ResNet-50, 224 px", "pytorch-ood", *folders, _HALVED)
 
 
+def gpu():
+    """Jobs for a machine with a GPU, which both sides then use."""
+    for new in (inputs.many_photos(300), inputs.many_photos(20_000)):
+        compare("Default, 224 px", "pyod", inputs.photos("train", 200), new, _STOCK)
+        compare("ResNet-50, 224 px", "pytorch-ood", inputs.photos("train", 200), new, _STOCK)
+
+
 def first_run():
     """What converting adds to the first run of a model."""
     command, rows = [*WHYOOD, "check", inputs.photos("train", 200), inputs.photos("test", 300)], []
@@ -99,4 +106,4 @@ def large_resnet():
     compare("ResNet-50, 12 MP", "pytorch-ood", *folders, _STOCK)
 
 
-PARTS = [default, resnet, fewer, avx2, halved, first_run, large, large_resnet]
+PARTS = [default, resnet, fewer, avx2, halved, gpu, first_run, large, large_resnet]
