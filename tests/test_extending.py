@@ -45,6 +45,6 @@ class Measuring(KNN):
 
 def test_a_view(normal_folder, new_folder, tmp_path, monkeypatch):
     monkeypatch.setitem(VIEWS, "width", lambda evidence, picture: [Section("Width", f"{evidence.features} wide")])
-    monitor = Monitor(toys.classifier(), Measuring(), preprocess=toys.PREPROCESS).fit(normal_folder, unseen=True)
+    monitor = Monitor(toys.classifier(), Measuring(k=5), preprocess=toys.PREPROCESS).fit(normal_folder, unseen=True)
     monitor.score(new_folder).report(tmp_path / "report.html")
     assert "24 wide" in (tmp_path / "report.html").read_text()

@@ -12,7 +12,7 @@ from whyood.detectors.auto.whole import WholeImage
 from whyood.detectors.numerics.fusion import Fusion
 from whyood.ensemble.pipeline import open_pipeline
 from whyood.evaluation.metrics import auroc
-from whyood.monitor.fitting import group_images
+from whyood.monitor.grouping import group_images
 
 # Each refits the whole-image evidence with other constants.
 REFITS = {
@@ -56,7 +56,7 @@ def main():
         train, *sides = read_task(pipeline, task)
         signals = [side.store.take(slice(None)) for side in sides]
         results[name] = variants(
-            group_images(train, pipeline.detectors).store, signals, Context(network=pipeline.models.network)
+            group_images(train, None, 0.05, pipeline.detectors).store, signals, Context(network=pipeline.models.network)
         )
     print_by_task(results)
 

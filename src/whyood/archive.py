@@ -17,7 +17,7 @@ from torch import Tensor
 from whyood.errors import WhyoodError, first_line
 from whyood.io.atomic import StrPath, atomic_write, expand_home
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 16_000_000_000
 MAX_TREE_BYTES = 64_000_000
 MAX_ARRAYS = 100_000
@@ -79,9 +79,9 @@ def _check_limits(path: StrPath, size: int, arrays: int = 0, tree: int = 0) -> N
 def _check_header(metadata: dict[str, str], path: StrPath, kind: str) -> None:
     if metadata.get("format") != f"whyood-{kind}":
         raise WhyoodError(f"{path} is not a whyood {kind} file")
-    if metadata.get("version") != str(VERSION):
+    if metadata.get("version") not in [str(number) for number in range(1, VERSION + 1)]:
         raise WhyoodError(
-            f"{path} has format version {metadata.get('version')!r}, and this whyood reads version "
+            f"{path} has format version {metadata.get('version')!r}, and this whyood reads up to version "
             f"{VERSION}: upgrade whyood"
         )
 

@@ -89,7 +89,7 @@ def test_explain(whyood, saved, new_folder, tmp_path):
     image = new_folder / "odd" / "1003.png"
     for suffix in ("html", "png", "json"):
         ran = whyood("explain", saved, image, *MODEL, "-o", tmp_path / f"why.{suffix}")
-        assert (ran.status, ran.out.startswith(f"{image}: unusual (p = 0.025), ")) == (0, True)
+        assert (ran.status, ran.out.startswith(f"{image}: unusual (p = 0.0066, beyond all 150 ")) == (0, True)
         assert whyood("explain", saved, "-o", tmp_path / f"learned.{suffix}").status == 0
     data = json.loads((tmp_path / "why.json").read_text())
     assert (data["is_ood"], len(data["neighbours"])) == (True, 4)
@@ -115,7 +115,7 @@ def test_list(whyood):
     ("command", "status", "message"),
     [
         ("fit {empty} -o {out}", 1, "no images in"),
-        ("fit {few} -o {out}", 1, "needs at least 29"),
+        ("fit {few} -o {out}", 1, "needs at least 5"),
         ("fit {normal} -o {out} --model nonesuch", 1, "'nonesuch' is not a hub id"),
         ("fit {normal} -o {out} --detector knm", 2, "no detector 'knm'; did you mean"),
         ("fit {normal} -o {out} --detector knn:k=0", 2, "k must be"),
@@ -136,7 +136,7 @@ def test_list(whyood):
 def test_a_failure_is_one_line_and_harms_no_file(whyood, command, status, message, saved, normal_folder, tmp_path):
     places = {name: tmp_path / name for name in ("empty", "few", "damaged")} | {"out": tmp_path / "out.csv"}
     places["empty"].mkdir()
-    toys.write_folder(places["few"], 6)
+    toys.write_folder(places["few"], 4)
     places["damaged"].write_bytes(saved.read_bytes()[:-100])
     is_table = command.startswith(("check", "score"))
     places["out"].write_bytes(

@@ -59,7 +59,7 @@ def test_the_fit_depends_on_the_seed_and_not_on_the_order():
     (images, labels), new = toys.pictures(90), toys.pictures(9, 500)[0]
 
     def scores(step, seed):
-        monitor = toy(["knn:k=3"], seed=seed).fit(images[::step], labels=labels[::step], unseen=True)
+        monitor = toy(["knn:k=3,bank=50"], seed=seed).fit(images[::step], labels=labels[::step], unseen=True)
         return monitor.score(new).scores
 
     assert scores(1, 0) == pytest.approx(scores(-1, 0), rel=1e-4)
@@ -200,8 +200,8 @@ class TestCalibrationImages:
     def test_recalibrating_moves_the_threshold_and_no_score(self, normal_folder, new_folder):
         monitor, fresh = toy().fit(normal_folder, unseen=True), toys.pictures(120, 900)[0]
         before = monitor.score(new_folder).scores
-        with pytest.raises(WhyoodError, match="needs at least 99"):
-            monitor.recalibrate(false_alarm=0.01)
+        with pytest.raises(WhyoodError, match="needs at least 199"):
+            monitor.recalibrate(false_alarm=0.005)
         assert monitor.false_alarm == 0.05
         monitor.recalibrate(fresh, false_alarm=0.01)
         assert monitor.threshold_ == pytest.approx(monitor.score(fresh).scores.max(), abs=1e-3)
@@ -214,12 +214,12 @@ class TestCalibrationImages:
         (lambda: Monitor().score([]), NotFittedError, "call fit first"),
         (lambda: Monitor(false_alarm=5), UsageError, "fraction between 0 and 1"),
         (lambda: Monitor(modle="x"), UsageError, "no option 'modle'; did you mean model"),
-        (lambda: Monitor().fit(toys.pictures(20)[0]), WhyoodError, "needs at least 29 .* which has 20"),
+        (lambda: Monitor().fit(toys.pictures(4)[0]), WhyoodError, "needs at least 5 .* which has 4"),
         (lambda: toy().fit([toys.picture(0)] * 40, unseen=True), WhyoodError, "has 40, but they form 1 group"),
         (lambda: toy().fit([b"x"] * 40, unseen=True), WhyoodError, "no image in the list can be read"),
         (lambda: toy().fit(toys.pictures(40)[0], labels="ab", unseen=True), UsageError, "auto or none"),
         (lambda: toy().fit(toys.pictures(40)[0], labels=[0, 1], unseen=True), UsageError, "there are 2 labels"),
-        (lambda: toy().fit(toys.pictures(40)[0], ood=[toys.picture(1)]), UsageError, "can't learn from --ood"),
+        (lambda: toy().check(toys.pictures(40)[0], ood=[toys.picture(1)]), UsageError, "can't learn from --ood"),
         (lambda: toy(["knn", "knn"]).fit(toys.pictures(40)[0]), UsageError, "given twice"),
     ],
 )

@@ -15,7 +15,8 @@ def test_the_report_shows_each_flagged_image_with_its_reason_and_neighbours(toy_
     page, top = (tmp_path / "r.html").read_text(), results[int(np.argmax(results.scores))]
     cases = page.split("<article")[1:]
     assert len(cases) == 3
-    assert all(text in cases[0] for text in (top["path"], top["reason"], "p-value 0.025", "Nearest normal images"))
+    assert all(text in cases[0] for text in (top["path"], top["reason"], "Nearest normal images"))
+    assert "p-value 0.0066, beyond all 150 normal images, and " in cases[0]
     assert cases[0].split("</article")[0].count("data:image/") >= 5
     assert all(path in page for path in results.flagged)
 

@@ -5,7 +5,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from tests import toys
-from whyood import Monitor, WhyoodError
+from whyood import Monitor
 from whyood.signals.duplicates import group_duplicates
 from whyood.signals.signals import Signals
 from whyood.signals.store import Store
@@ -15,7 +15,7 @@ def groups(features, grey16, **columns):
     grey16 = torch.as_tensor(grey16).clamp(0, 255).to(torch.uint8)
     columns.setdefault("digests", torch.randperm(len(grey16), generator=torch.Generator().manual_seed(0)))
     signals = Signals(torch.as_tensor(features).float(), grey16=grey16, **columns)
-    return group_duplicates(Store(signals)).gather("groups").numpy()
+    return group_duplicates(Store(signals)).numpy()
 
 
 def bursts(scenes, frames, noise):
@@ -68,10 +68,12 @@ def frames(image, count, random):
 def test_false_alarms_hold_on_bursts():
     """Split by frame, 1-NN would flag every image of a new scene."""
     random = np.random.default_rng(0)
-    normal = [frame for image in toys.pictures(150)[0] for frame in frames(image, 5, random)]
-    new = [frames(image, 1, random)[0] for image in toys.pictures(200, 900)[0]]
-    monitors = (Monitor(toys.classifier(), "knn:k=1", preprocess=toys.PREPROCESS, seed=seed) for seed in range(12))
-    rates = [monitor.fit(normal, unseen=True).score(new).rejected.mean() for monitor in monitors]
+    new, rates = [frames(image, 1, random)[0] for image in toys.pictures(200, 900)[0]], []
+    for draw in range(8):
+        normal = [frame for image in toys.pictures(90, 2000 + 100 * draw)[0] for frame in frames(image, 4, random)]
+        monitor = Monitor(toys.classifier(), "knn:k=1", preprocess=toys.PREPROCESS)
+        monitor.fit([normal[row] for row in random.permutation(360)], unseen=True)
+        rates.append(monitor.score(new).rejected.mean())
     assert np.mean(rates) == pytest.approx(0.05, abs=0.03)
 
 
@@ -80,10 +82,6 @@ def test_a_folder_a_video_is_a_group_and_not_a_class(tmp_path):
         (tmp_path / f"{number % 40}").mkdir(exist_ok=True)
         image.resize((32, 32), Image.Resampling.BILINEAR).save(tmp_path / f"{number % 40}" / f"{number}.png")
     monitor = Monitor(toys.classifier(), preprocess=toys.PREPROCESS).fit(tmp_path, groups="folder", unseen=True)
-    assert monitor.facts_["Calibration"].startswith("57 images in 19 groups")
+    assert monitor.facts_["Calibration"].endswith("they count as 40 independent ones")
     assert monitor.classes_ == ("0", "1", "2")
     assert len(monitor.score(tmp_path, groups="folder").rates("group")) == 40
-    with pytest.raises(WhyoodError, match="has 120, but they form 40 groups"):
-        Monitor(toys.classifier(), preprocess=toys.PREPROCESS, false_alarm=0.01).fit(
-            tmp_path, groups="folder", unseen=True
-        )

@@ -125,7 +125,7 @@ def test_code_that_a_file_names_is_never_imported(file, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "version", "message"),
     [
-        ("{}", "2", "format version '2'.*upgrade whyood"),
+        ("{}", "3", "format version '3'.*upgrade whyood"),
         ("[" * 60 + "]" * 60, "1", "over the limit of 50 deep"),
         ("[" * 100_000, "1", "damaged"),
         ('[{"bytes": [0, 6]}, {"bytes": [1, 5]}]', "1", "overlap"),

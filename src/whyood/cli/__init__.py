@@ -25,6 +25,7 @@ add_command(app, check.check, "whyood check photos/normal photos/new -o scores.c
 add_command(app, fit.fit, "whyood fit photos/normal -o rooms.whyood --false-alarm 0.01")
 add_command(app, score.score, "whyood score rooms.whyood photos/new -o scores.csv", ignore=FIXED_BY_FIT)
 add_command(app, explain.explain, "whyood explain rooms.whyood photos/new/17.jpg -o why.html", ignore=FIXED_BY_FIT)
+add_command(app, fit.update, "whyood update tiles.whyood --ood missed -o tiles.whyood", ignore=FIXED_BY_FIT)
 add_command(app, fit.recalibrate, "whyood recalibrate rooms.whyood photos/fresh", ignore=FIXED_BY_FIT)
 add_command(
     app,

@@ -26,11 +26,12 @@ def check(
         source = open_source(new, groups=fitting.groups)  # a mistyped name fails before the fit
         monitor = fitting.fit_monitor(models, normal)
         output.finish(output.score_and_write(monitor, source), source, len(monitor.failed_))
-    elif fitting.calibration or output.false_discovery:
-        raise UsageError("--calibration and --false-discovery need images known to be normal: give NORMAL and NEW")
+    elif fitting.calibration or fitting.catch or output.false_discovery:
+        raise UsageError("--calibration, --catch and --false-discovery need known normal images: give NORMAL and NEW")
     else:
         source = open_source(normal, labels=fitting.labels, groups=fitting.groups)
-        results = fitting.make_monitor(models).check(source, ood=fitting.ood, explain=output.count_explained())
+        monitor = fitting.make_monitor(models)
+        results = monitor.check(source, groups=fitting.groups, ood=fitting.ood, explain=output.count_explained())
         if output.output:
             write_table(results.to_arrow(), output.output)
         output.finish(results, source)

@@ -27,7 +27,14 @@ Detectors = Annotated[
     Option("--detector", metavar="NAME", help="A method such as knn:k=10, `all`, or module:Class. Repeat for several."),
 ]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="Seeds every split and random choice.")]
-Groups = Annotated[str | None, Option(metavar="folder|COLUMN", help="What says that images belong together.")]
+Groups = Annotated[
+    str | None,
+    Option(metavar="folder|COLUMN|stretches|none", help="Which images belong together. By default that is found."),
+]
+Ood = Annotated[str | None, FittingOption(metavar="IMAGES", help="Unusual examples, with a subfolder for each kind.")]
+Catch = Annotated[
+    float | None, FittingOption(metavar="SHARE", help="Set the threshold to flag this share of such images.")
+]
 OwnDetectors = Annotated[
     list[str] | None, Option("--detector", metavar="module:Class", help="Your own detector, if the monitor has one.")
 ]
@@ -103,9 +110,8 @@ class Fitting:
         "auto"
     )
     groups: Groups = None
-    ood: Annotated[
-        str | None, FittingOption(metavar="IMAGES", help="Unusual examples, for a detector that uses them.")
-    ] = None
+    ood: Ood = None
+    catch: Catch = None
     context: Annotated[bool, FittingOption("--context", help="Also show patterns and concepts for flagged images.")] = (
         False
     )
@@ -121,5 +127,5 @@ class Fitting:
 
     def fit_monitor(self, models: Models, normal: str) -> "Monitor":
         """Make a monitor, and fit it on the images `normal`."""
-        settings = {name: getattr(self, name) for name in ("labels", "groups", "calibration", "unseen", "ood")}
+        settings = {name: getattr(self, name) for name in ("labels", "groups", "calibration", "unseen", "ood", "catch")}
         return self.make_monitor(models).fit(normal, **settings)

@@ -134,6 +134,8 @@ class Output:
                 print_message(f"Copied {len(copies):,} to {self.copy_flagged}")
         if errors:
             raise errors[0]
+        if self.fail_above is not None and not summary.has_verdicts:
+            raise WhyoodError(f"--fail-above needs verdicts. {summary.by_chance}")
         if self.fail_above is not None and summary.flagged / max(1, summary.scored) > self.fail_above:
             print_message(f"More than {100 * self.fail_above:g}% of the images are flagged.")
             raise Exit(TOO_MANY_FLAGGED)

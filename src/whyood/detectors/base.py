@@ -75,6 +75,11 @@ class Detector:
     """Whether it weighs logits against each other, which takes two or more."""
     wants: ClassVar[Need] = Need.NOTHING
     """What it also reads where there is any, but can do without."""
+    left_out_up_to: ClassVar[float] = 0
+    """The most features with which it is quick to fit ten times, or has `score_left_out`.
+
+    Up to that, every normal image is both fitted on and calibrates. Otherwise a monitor holds some out.
+    """
 
     context: Context = Context()
     _widths: dict[str, int] | None = None
@@ -161,6 +166,44 @@ class Detector:
             Heat maps (images, rows, columns) over the model's input; or None if the method doesn't look at regions.
         """
         return None
+
+    def pick_regions(self, signals: Signals) -> tuple[Tensor, Tensor] | None:
+        """Give the most unusual parts of each image, by which it is compared with known unusual examples.
+
+        Args:
+            signals: The images' signals.
+
+        Returns:
+            int8 vectors (images, parts, layers, values), and the parts' weights (images, parts), which sum to 1; or
+            None if the method doesn't look at regions.
+        """
+        return None
+
+    def score_left_out(self, data: Store) -> Tensor:
+        """Score images that it has just been fitted on, each as a fit without its group would.
+
+        Write this where there is a formula for it. A class that doesn't write it itself is fitted again instead.
+
+        Args:
+            data: Some of the rows that `fit` was given, with their groups.
+
+        Returns:
+            A score for each image.
+        """
+        raise NotImplementedError
+
+    def add_normal(self, signals: Signals) -> bool:
+        """Learn that some flagged images are normal, without the images of the fit. Other scores should hardly move.
+
+        Assign new values to the learned attributes, and don't change the old ones in place.
+
+        Args:
+            signals: The signals of those images.
+
+        Returns:
+            Whether the method can learn from them.
+        """
+        return False
 
     def describe(self) -> object | None:
         """Show what was learned.
@@ -310,6 +353,10 @@ class Detector:
             if value is not settings[key] and not np.array_equal(value, settings[key]):
                 raise UsageError(f"{type(self).__name__} changes its setting {key}: keep it as it is given")
         return copy
+
+    def copy_fitted(self) -> Self:
+        """Return a detector that shares this one's learned values."""
+        return self.copy_unfitted().load_state(self.state()).use(self.context.network)
 
     @property
     def spec(self) -> str:

@@ -1,7 +1,6 @@
 """Deciding which one head owns the classes: the model's own, a linear probe, or none."""
 
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from torch import Tensor
 from whyood.ensemble.probe import fit_probe
 from whyood.errors import UsageError, WhyoodError, join_first
 from whyood.extraction.image_set import NO_LABEL, ImageSet
+from whyood.io.names import split_numbers
 from whyood.models.backbone import Backbone
 from whyood.models.loading.class_names import Names, match_labels, read_classes
 from whyood.models.opening import Models
@@ -23,6 +23,7 @@ from whyood.signals.store import Store
 log = logging.getLogger(__name__)
 
 _ADVICE = "name its outputs with --classes, ignore the labels with --labels none, or fit a new head with --probe"
+_MANY_CLASSES = 256
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,9 @@ def may_have_seen(labels: Sequence[str], models: Models, *, needed: bool) -> boo
 def choose_class_space(images: ImageSet, models: Models, *, needed: bool, seed: int) -> tuple[ClassSpace, Store]:
     """Choose the head, and return the class space with the images' store, whose labels then index it."""
     store, labels, backbone, options = images.store, images.labels, models.backbone, models.options
+    if (logits := store.signals.logits) is not None:  # of a model that the user has run
+        names = () if options.classes is None else read_classes(options.classes, logits.shape[1])
+        return _use_model_head(images, None, names)
     if uses_model_head(labels, backbone, options, needed=needed):
         assert backbone and backbone.network.head
         return _use_model_head(images, backbone.network.head.expand_single_logit(), read_head_names(backbone, options))
@@ -80,26 +84,49 @@ def choose_class_space(images: ImageSet, models: Models, *, needed: bool, seed: 
         raise UsageError(f"--probe needs images of two or more classes, and {images.name} has {len(labels)}")
     if len(labels) < 2:
         return ClassSpace(labels), store
+    if not (needed or options.probe) and _name_single_images(len(labels), len(Store(store.signals))):
+        log.info("The %d labels are not used as classes, since each has too few images.", len(labels))
+        return ClassSpace(), store.with_columns(labels=None)
     # A split may have left a rare class out.
     present = store.gather("labels").unique()
     classes = tuple(labels[number] for number in present.tolist())
     renumbered = torch.zeros(len(labels), dtype=torch.int64).index_put((present,), torch.arange(len(present)))
     store = store.with_columns(labels=renumbered[store.signals.require("labels")])
-    head = fit_probe(store, len(classes), seed) if backbone and len(classes) > 1 else None
+    head = fit_probe(store, len(classes), seed) if store.signals.features is not None and len(classes) > 1 else None
     return ClassSpace(classes, head), store
 
 
-def _use_model_head(images: ImageSet, head: Head, names: Names) -> tuple[ClassSpace, Store]:
+def match_outputs(labels: Sequence[str], space: ClassSpace, backbone: Backbone | None) -> dict[str, int]:
+    """Return the head's output for each label that names one: by its class, a published name, or else its number."""
+    published = backbone.names if backbone and space.is_model_head else ()
+    found = match_labels(labels, published) | match_labels(labels, tuple((name,) for name in space.classes))
+    if found or not space.is_model_head:
+        return found
+    return {label: int(label) for label in labels if label.isdecimal() and int(label) < len(space.classes)}
+
+
+def name_classes(labels: Sequence[str], space: ClassSpace, backbone: Backbone | None) -> dict[str, str]:
+    """Return the class of each label that names one."""
+    return {label: space.classes[output] for label, output in match_outputs(labels, space, backbone).items()}
+
+
+def _name_single_images(labels: int, images: int) -> bool:
+    """Tell whether labels name single uploads or items. A probe's cost would grow with the square of their number."""
+    return images < labels * (4 if labels > _MANY_CLASSES else 2)
+
+
+def _use_model_head(images: ImageSet, head: Head | None, names: Names) -> tuple[ClassSpace, Store]:
     store, labels = images.store, [label for label in images.labels if label != NO_LABEL]
-    classes = [known[0] for known in names] or [str(number) for number in range(len(head))]
-    orders = _list_orders(labels, names, len(head))
+    count = len(head) if head else store.signals.require("logits").shape[1]
+    classes = [known[0] for known in names] or [str(number) for number in range(count)]
+    orders = _list_orders(labels, names, count)
     if not orders:
         return ClassSpace(tuple(classes), head, is_model_head=True), store.with_columns(labels=None)
 
-    everything = Store(store.signals).only(Need.FEATURES)
-    predicted = torch.cat([head(batch.require("features")).argmax(1) for batch in everything.batches()])
+    batches = Store(store.signals).only(Need.FEATURES | Need.LOGITS).batches()
+    predicted = torch.cat([Store(batch).with_logits(head).gather("logits").argmax(1) for batch in batches])
     given = store.signals.require("labels")
-    counts = np.zeros((len(images.labels), len(head)))
+    counts = np.zeros((len(images.labels), count))
     np.add.at(counts, (given.numpy(), predicted.numpy()), 1)
     counts = counts[[images.labels.index(label) for label in labels]]
     order = max(orders, key=lambda outputs: counts[range(len(labels)), outputs].sum())
@@ -122,7 +149,7 @@ def _list_orders(labels: list[str], names: Names, outputs: int) -> list[list[int
     if not orders and labels and all(label.isdecimal() and int(label) < outputs for label in labels):
         orders.append([int(label) for label in labels])
     if not names and len(labels) == outputs:
-        for in_order in (labels, sorted(labels), sorted(labels, key=_split_numbers)):
+        for in_order in (labels, sorted(labels), sorted(labels, key=split_numbers)):
             numbers = {label: number for number, label in enumerate(in_order)}
             orders.append([numbers[label] for label in labels])
     if orders or len(labels) < 2:
@@ -137,11 +164,6 @@ def _list_orders(labels: list[str], names: Names, outputs: int) -> list[list[int
         f"the labels don't fit the model's head: it has {outputs} outputs, and the images have {len(labels)} "
         f"classes ({join_first(labels)}); {_ADVICE}"
     )
-
-
-def _split_numbers(label: str) -> list[str | int]:
-    """Make the key of natural order, which ignores case and puts `a2` before `a10`."""
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", label.lower())]
 
 
 def _check_agreement(counts: np.ndarray, order: list[int], labels: list[str], classes: list[str]) -> None:

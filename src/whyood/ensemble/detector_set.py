@@ -47,6 +47,16 @@ class DetectorSet:
         """Whether any scoring detector can't do without classes."""
         return any(detector.needs & (Need.LOGITS | Need.HEAD | Need.LABELS) for detector in self.scoring.values())
 
+    @property
+    def reads_backbone(self) -> bool:
+        """Whether any scoring detector reads the image model. One that only gives context has no say in verdicts."""
+        return needs_backbone(self.scoring.values())
+
+    @property
+    def accepts_ood(self) -> bool:
+        """Whether any scoring detector learns from unusual examples itself."""
+        return any(detector.accepts_ood for detector in self.scoring.values())
+
     def leave_out(self, name: str, reason: str) -> "DetectorSet":
         """Return the set without an optional detector. `reason` completes "<name> ..."."""
         scoring = {other: detector for other, detector in self.scoring.items() if other != name}

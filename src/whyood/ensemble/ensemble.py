@@ -13,6 +13,7 @@ from whyood.ensemble.pipeline import Pipeline
 from whyood.errors import UnsuitedError
 from whyood.extraction.image_set import ImageSet
 from whyood.models.network import Network
+from whyood.models.opening import Models
 from whyood.signals.head import Head
 from whyood.signals.signals import Need, Signals
 from whyood.signals.store import Store
@@ -38,8 +39,12 @@ class Ensemble:
         keep_images: bool = True,
     ) -> "Ensemble":
         """Choose the head, and fit a copy of each of the pipeline's detectors on sets that were read for fitting."""
-        models, detectors = pipeline.models, pipeline.detectors.copy_unfitted()
-        space, store = choose_class_space(normal, models, needed=detectors.needs_classes, seed=seed)
+        space, store = choose_class_space(normal, pipeline.models, needed=pipeline.detectors.needs_classes, seed=seed)
+        return cls(pipeline.detectors, space, seed, keep_images).fit_copy(store, pipeline.models, ood)
+
+    def fit_copy(self, store: Store, models: Models, ood: ImageSet | None = None) -> "Ensemble":
+        """Return new detectors in the same class space, fitted on a `store` whose labels index it."""
+        detectors, space = self.detectors.copy_unfitted(), self.space
         head = space.head if _reads_logits(detectors) else None
         store, examples = store.with_logits(head), ood.store.with_logits(head) if ood else None
         context = Context(
@@ -47,8 +52,8 @@ class Ensemble:
             network=models.network,
             classes=space.classes,
             vocabulary=models.finder.vocabulary if models.finder else (),
-            seed=seed,
-            keep_images=keep_images,
+            seed=self.seed,
+            keep_images=self.keep_images,
             workers=models.workers,
             head_is_probe=not space.is_model_head,
         )
@@ -58,7 +63,7 @@ class Ensemble:
                 detector.fit(store, replace(context, ood=examples) if gets_examples else context)
             except UnsuitedError as error:
                 detectors = detectors.drop_unsuited(name, error)
-        return cls(detectors, space, seed, keep_images)
+        return replace(self, detectors=detectors)
 
     def score(self, data: Store | Signals) -> dict[str, np.ndarray]:
         """Return each scoring detector's scores, by column name."""
@@ -74,6 +79,12 @@ class Ensemble:
     def add_logits(self, signals: Signals) -> Signals:
         """Return the signals with the logits of the head in use, where there is one."""
         return Store(signals).with_logits(self.space.head).signals
+
+    def add_normal(self, signals: Signals) -> tuple["Ensemble", list[str]]:
+        """Return an ensemble that has learned that some flagged images are normal, and the detectors that can't."""
+        signals, scoring = self.add_logits(signals), {n: d.copy_fitted() for n, d in self.detectors.scoring.items()}
+        unable = [name for name, detector in scoring.items() if not detector.add_normal(signals)]
+        return replace(self, detectors=replace(self.detectors, scoring=scoring)), unable
 
     def attach_network(self, network: Network | None) -> None:
         """Give restored detectors their model back."""

@@ -59,14 +59,15 @@ class Pipeline:
             needs |= detector.wants & ~Need.PIXELS  # pixels that are only wanted are for explanations
         return self.plan.limit_to(needs, list_taps(scoring))
 
-    def extract_for_scoring(self, source: Source, change: Change | None = None) -> Iterator[Batch]:
+    def extract_for_scoring(self, source: Source) -> Iterator[Batch]:
         """Yield batches of what the scoring detectors read."""
-        return Extractor(replace(self.scoring_plan, change=change), self.models).run(source)
+        return Extractor(self.scoring_plan, self.models).run(source)
 
-    def read_for_scoring(self, images: Images, change: Change | None = None) -> ImageSet:
+    def read_for_scoring(self, images: Images, change: Change | None = None, *, thumbnails: bool = False) -> ImageSet:
         """Read and keep what the scoring detectors read of a whole set."""
         source = open_source(images)
-        return ImageSet.collect(source, self.extract_for_scoring(source, change))
+        plan = replace(self.scoring_plan, change=change, thumbnails=thumbnails)
+        return ImageSet.collect(source, Extractor(plan, self.models).run(source))
 
     def read_for_fitting(self, images: Images, *, thumbnails: bool = False) -> ImageSet:
         """Read and keep all that any detector reads of a whole set."""

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from whyood.detectors import Detector
+from whyood.ensemble.class_space import match_outputs
 from whyood.ensemble.ensemble import Ensemble
 from whyood.ensemble.pipeline import Pipeline
 from whyood.errors import UsageError, WhyoodError
@@ -17,7 +18,6 @@ from whyood.extraction.image_set import ImageSet
 from whyood.extraction.inputs import Change
 from whyood.images import Source
 from whyood.io.atomic import StrPath, expand_home
-from whyood.models.loading.class_names import match_labels
 from whyood.models.opening import Models
 from whyood.signals.signals import Need, Signals
 
@@ -90,7 +90,7 @@ class FittedRun:
     def __init__(
         self, pipeline: Pipeline, train: Source, examples: Source | None, seed: int, resume: StrPath | None
     ) -> None:
-        if examples and not any(detector.accepts_ood for detector in pipeline.detectors.scoring.values()):
+        if examples and not pipeline.detectors.accepts_ood:
             raise UsageError("none of these detectors learns from unusual examples: leave them out")
         self._pipeline, self._seed = pipeline, seed
         self._sources = [train, examples] if examples else [train]
@@ -171,8 +171,7 @@ def _find_user_code(detector: Detector) -> Path | None:
 def _mark_correct(ensemble: Ensemble, models: Models, images: ImageSet) -> np.ndarray | None:
     """Tell for each image whether the head gives it its label, if all the labels are among the head's classes."""
     space, labels = ensemble.space, images.labels
-    published = models.backbone.names if models.backbone and space.is_model_head else ()
-    outputs = match_labels(labels, published) | match_labels(labels, tuple((name,) for name in space.classes))
+    outputs = match_outputs(labels, space, models.backbone)
     if space.head is None or not labels or len(outputs) < len(labels):
         return None
     wanted = np.array([outputs[label] for label in labels])[images.store.gather("labels").numpy()]

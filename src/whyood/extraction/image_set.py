@@ -29,6 +29,10 @@ class ImageSet:
     """The sorted names that the store's `labels` index."""
     skipped: int = 0
     """The files in a folder that are not images."""
+    related: str = ""
+    """What the members of the store's groups are, in words."""
+    in_stretches: bool = False
+    """Whether the groups are a few long stretches of recording, each of which holds many different moments."""
 
     @classmethod
     def collect(cls, source: Source, batches: Iterable[Batch]) -> "ImageSet":

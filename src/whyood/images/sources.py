@@ -24,6 +24,9 @@ Images: TypeAlias = StrPath | bytes | Image.Image | np.ndarray | torch.Tensor | 
 Column: TypeAlias = str | Sequence[Any] | np.ndarray | torch.Tensor
 """A word that says where labels or groups are found, or one value for each image."""
 
+STRETCHES = "stretches"
+"""The word for groups that are cut from recordings once the images have been read."""
+
 
 def open_source(
     images: Images, *, labels: Column | None = "auto", groups: Column | None = None, preprocessed: bool | None = None
@@ -38,6 +41,7 @@ def open_source(
         raise UsageError(f"labels must be auto or none, not {labels!r}")
     if not (groups is None or isinstance(groups, str)):
         return _set_column(open_source(images, labels=labels, preprocessed=preprocessed), "group", groups)
+    groups = "none" if groups == STRETCHES else groups
     if not (isinstance(labels, str) and labels.lower() == "auto"):
         listed = None if isinstance(labels, str) else labels
         return _set_column(open_source(images, groups=groups, preprocessed=preprocessed), "label", listed)

@@ -43,6 +43,8 @@ def export_monitor(monitor: FittedMonitor, plan: ExtractionPlan, rate: float) ->
     """Return the ONNX file of a monitor that flags at `rate`. `plan` is for scoring, with a network on the CPU."""
     network = plan.network
     assert network is not None
+    if not monitor.calibration.reaches(rate):
+        raise UnsuitedError("the monitor can't be exported, since it has too few normal images to give verdicts")
     if plan.rules.only_preprocessed:
         raise UnsuitedError("the monitor can't be exported, since it doesn't know how to resize: fit with preprocess=")
     backbone = network.convert(plan.needs, plan.taps)
@@ -87,7 +89,7 @@ def _convert_judging(
             columns.append(detector.score_batch(signals))
             heats.append(detector.compute_heat(signals))
         suspects[:] = detectors
-        scores, p_values = monitor.rank_scores(torch.stack(columns, 1))
+        scores, p_values = monitor.rank_scores(torch.stack(columns, 1), monitor.compute_rises(signals))
         outputs = {"score": scores[0], "p_value": p_values[0], "is_ood": ~(p_values[0] > rate)}  # NaN is flagged
         return outputs | next(({"heat": heat[0]} for heat in heats if heat is not None), {})
 

@@ -15,19 +15,24 @@ from whyood.models.objects.base import ModelFinder
 from whyood.models.preprocess import Preprocess
 from whyood.models.runtime.precision import format_dtype
 from whyood.monitor.fitted import FittedMonitor
+from whyood.results.calibration import count_needed
 from whyood.results.summary import format_count, format_percent
-from whyood.signals.duplicates import count_groups
+from whyood.signals.groups import count_groups
 
 _CROPS_MEASURED = 16
+_RATES_COMPARED = (0.01, 0.05, 0.1, 0.25)
+_OF_THRESHOLD = ("Calibration", "False-alarm rate", "Added later", "Known examples", "Examples caught")
 
 
 def describe_fit(
-    ensemble: Ensemble, pipeline: Pipeline, preview: Preview, normal: ImageSet, ood: ImageSet | None
+    ensemble: Ensemble, pipeline: Pipeline, preview: Preview | None, normal: ImageSet, ood: ImageSet | None
 ) -> dict[str, str]:
     """Describe the model, the detectors and the images of a fit."""
     detectors, space, images = ensemble.detectors, ensemble.space, len(normal.store)
     models, groups = pipeline.models, count_groups(normal.store)
     facts = {"Normal images": f"{images:,} from {normal.name}" + (f", in {groups:,} groups" if groups < images else "")}
+    if groups < images:
+        facts["Groups"] = normal.related
     if normal.skipped:
         facts["Skipped"] = f"{format_count(normal.skipped, 'file')}, as masks or not images"
     if models.backbone:
@@ -40,7 +45,7 @@ def describe_fit(
             facts["Input"] = (
                 f"tensors of {network.preprocess.size[0]} x {network.preprocess.size[1]} that you have made"
             )
-        if network.preprocess.resize and (seen := _measure_seen_share(network.preprocess, preview)):
+        if network.preprocess.resize and preview and (seen := _measure_seen_share(network.preprocess, preview)):
             facts["Cropped"] = f"the model sees the middle {seen:.0%} of a normal image, and nothing outside it counts"
     if windows := pipeline.plan.rules.rendering.windows:
         scales = (f"{kind} values from {black:g} to {white:g}" for kind, (black, white) in windows.items())
@@ -62,11 +67,28 @@ def describe_fit(
     return facts
 
 
-def describe_calibration(monitor: FittedMonitor, rate: float) -> dict[str, str]:
-    """Describe the threshold, and the images that it was set on."""
-    images, groups = len(monitor.held_out), len(monitor.calibration)
-    held = format_count(images, "image") + (f" in {groups:,} groups" if groups < images else "")
-    return {"Calibration": f"{held} that nothing was fitted on", "False-alarm rate": format_percent(rate)}
+def describe_threshold(earlier: dict[str, str], monitor: FittedMonitor, rate: float) -> dict[str, str]:
+    """Return the `earlier` facts, with those of the threshold and the images that it was set on as they now are."""
+    calibration, threshold = monitor.calibration, monitor.threshold
+    images, count = calibration.images or len(calibration), len(calibration)
+    how = ", each scored as by a fit without it" if calibration.interpolated else " that nothing was fitted on"
+    counted = f"; they count as {count:,} independent ones" if count < images else ""
+    facts = {name: fact for name, fact in earlier.items() if name not in _OF_THRESHOLD}
+    facts |= {"Calibration": format_count(images, "image") + how + counted, "False-alarm rate": format_percent(rate)}
+    if not calibration.reaches(rate):
+        facts["False-alarm rate"] += f", which needs {count_needed(rate):,} independent images: there are no verdicts"
+    if len(monitor.added):
+        facts["Added later"] = format_count(len(monitor.added), "normal image")
+    if threshold.examples:
+        kinds = join_first(kind.label for kind in threshold.kinds if kind.label)
+        rates = sorted({rate, *filter(calibration.reaches, _RATES_COMPARED)})
+        count = len(threshold.examples)
+        facts["Known examples"] = format_count(count, "unusual image") + (f", of {kinds}" if kinds else "")
+        facts["Examples caught"] = "; ".join(
+            f"{(threshold.example_p_values <= rejected).mean():.0%} with {format_percent(rejected)} false alarms"
+            for rejected in rates
+        )
+    return facts
 
 
 def _describe_running(model: Network | ModelFinder) -> str:

@@ -110,6 +110,25 @@ _DETECTOR = {
     "context": {"classes": _NAMES, "vocabulary": _NAMES, "seed": int, "keep_images": bool},
     "learned": dict,
 }
+_VIEWS = {
+    "features": _is_array(Tensor, 2),
+    "regions": _Optional(lambda value: isinstance(value, Tensor) and value.ndim == 4 and value.dtype == torch.int8),
+    "weights": _Optional(_is_array(Tensor, 2)),
+}
+_SCORED = {"views": _VIEWS, "scores": _is_array(Tensor, 1), "groups": _is_array(Tensor, 1, floats=False)}
+_KIND = {
+    "label": _NoneOr(str),
+    "view": lambda value: isinstance(value, int) and value in (0, 1),
+    "direction": _is_array(Tensor, 1),
+    **dict.fromkeys(("start", "slope"), float),
+}
+_THRESHOLD = {
+    "calibration": {"interpolated": bool, "images": _NoneOr(int), "highest": _NoneOr(float)},
+    "normal": _NoneOr(_SCORED),
+    "examples": _NoneOr(_SCORED | {"labels": _Each(list, _NoneOr(str)), "digests": _SCORED["groups"]}),
+    "kinds": _Each(list, _KIND),
+    "example_p_values": _is_array(np.ndarray, 1),
+}
 _MONITOR = {
     "false_alarm": lambda value: isinstance(value, float) and 0 < value < 1,
     "facts": _Each(dict, str),
@@ -139,6 +158,8 @@ _MONITOR = {
         },
         "fitted": _is_ascending(floats=False),
         "held_out": _is_ascending(floats=False),
+        "added": _Optional(_is_array(np.ndarray, 1, floats=False)),
+        "threshold": _Optional(_THRESHOLD),
     },
 }
 
@@ -180,8 +201,13 @@ def _find_wrong_sizes(judge: dict[str, Any]) -> Iterator[str]:
     widths = {
         rows.shape[-1:] for rows in (gallery["features"], backbone and backbone["fingerprint"]) if rows is not None
     }
-    if len(widths) > 1 or (gallery["features"] is None) != (backbone is None):
+    if len(widths) > 1 or (gallery["features"] is None and backbone is not None):
         yield "judge.gallery.features"
+    for name in ("normal", "examples"):
+        if scored := dict(judge.get("threshold", {}).get(name) or {}):
+            views = scored.pop("views")
+            if len(set(map(len, (*scored.values(), *views.values())))) > 1 or {views["features"].shape[1:]} != widths:
+                yield f"judge.threshold.{name}"
     heads = [state["head"] for state in (panel, *panel["detectors"].values())]
     if any(heads) and not all(heads):
         yield "judge.panel.head"

@@ -1,7 +1,7 @@
 """From signals to verdicts and explanations: a fitted ensemble, with its fusion and calibration."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -16,6 +16,8 @@ from whyood.extraction.input_table import tabulate_inputs
 from whyood.extraction.plan import ExtractionPlan
 from whyood.extraction.record import Batch, Record
 from whyood.monitor.gallery import Gallery
+from whyood.monitor.threshold import Threshold
+from whyood.monitor.views import Views
 from whyood.results.builder import ResultsBuilder
 from whyood.results.calibration import Calibration
 from whyood.results.explanation import Description, Explanation, Finding
@@ -30,12 +32,19 @@ class FittedMonitor:
     ensemble: Ensemble
     fusion: Fusion | None
     """None for a single detector, whose score stands as it is."""
-    calibration: Calibration
+    threshold: Threshold
     gallery: Gallery
     fitted: np.ndarray
     """Sorted digests of the images that anything was fitted on."""
     held_out: np.ndarray
-    """Sorted digests of the calibration images."""
+    """Sorted digests of the images that have ever calibrated."""
+    added: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """Sorted digests of the normal images that updates have added."""
+
+    @property
+    def calibration(self) -> Calibration:
+        """The scores of normal images that p-values are ranks among."""
+        return self.threshold.calibration
 
     def score(self, batches: Iterable[Batch], builder: ResultsBuilder, *, keep_unusual: bool) -> dict[int, Record]:
         """Add the verdicts on each batch to `builder`. If asked, return the records of the most unusual rows."""
@@ -61,30 +70,58 @@ class FittedMonitor:
         signals, count = self.ensemble.add_logits(signals), len(signals)
         if columns is None:
             columns = self.ensemble.score_columns(signals)
-        scores, p_values = (part.numpy() for part in self.rank_scores(torch.from_numpy(columns)))
+        rises = self.compute_rises(signals)
+        scores, p_values = (part.numpy() for part in self.rank_scores(torch.from_numpy(columns), rises))
+        known, confirmed = self.recognise(signals)
+        p_values = np.where(confirmed, 1 / self.calibration.steps, np.where(known & (p_values <= rate), 1, p_values))
+
         leaders = self.fusion.find_leaders(columns) if self.fusion else np.zeros(count, int)
-        reasons, classes, known = np.full(count, None), np.full(count, None), np.zeros(count, bool)
+        reasons, classes, confidences = np.full(count, None), np.full(count, None), np.full(count, np.nan)
         for column, detector in enumerate(self.ensemble.detectors.scoring.values()):
             if rows := np.flatnonzero((p_values <= rate) & (leaders == column)).tolist():
                 reasons[rows] = detector.reasons(signals[rows])
+        if rises is not None:
+            rise, kinds = (part.numpy() for part in rises.max(1))
+            for row in np.flatnonzero((p_values <= rate) & (2 * rise > scores - np.median(self.calibration.scores))):
+                label = self.threshold.kinds[kinds[row]].label
+                reasons[row], leaders[row] = "like the known unusual examples" + (f" of {label}" if label else ""), -1
+        reasons[confirmed] = "one of the known unusual examples"
         if signals.logits is not None:
             classes[:] = [self.ensemble.space.classes[number] for number in predict_classes(signals.logits).tolist()]
+            confidences = signals.logits.double().softmax(1).amax(1).numpy()
+        return Verdicts(scores, p_values, columns, leaders, classes, confidences, reasons, known)
+
+    def compute_rises(self, signals: Signals) -> Tensor | None:
+        """Return what each kind of known example adds to each image's score (images, kinds), if there are any."""
+        if not self.threshold.kinds:
+            return None
+        with torch.autocast("cpu", enabled=False):
+            views = Views.of(self.ensemble, signals)
+            return torch.stack([kind.compute_rise(views) for kind in self.threshold.kinds], 1)
+
+    def rank_scores(self, columns: Tensor, rises: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Turn the detectors' scores (images, detectors) and any rises into each image's score and p-value."""
+        scores = combine_scores(columns, self.fusion)
+        if rises is not None:
+            scores = scores + rises.amax(1)
+        return scores, self.calibration.p_values(scores)
+
+    def recognise(self, signals: Signals) -> tuple[np.ndarray, np.ndarray]:
+        """Tell which images are in the normal set, and which are known unusual examples. None is both."""
+        known = confirmed = np.zeros(len(signals), bool)
         if signals.digests is not None:
             digests = signals.digests.numpy()
-            known = find_among(digests, self.fitted) | find_among(digests, self.held_out)
-        return Verdicts(scores, p_values, columns, leaders, classes, reasons, known)
-
-    def rank_scores(self, columns: Tensor) -> tuple[Tensor, Tensor]:
-        """Turn the detectors' scores (images, detectors) into each image's score and p-value."""
-        scores = combine_scores(columns, self.fusion)
-        return scores, self.calibration.p_values(scores)
+            known = np.any([find_among(digests, normal) for normal in (self.fitted, self.held_out, self.added)], 0)
+            if self.threshold.examples:
+                confirmed = np.isin(digests, self.threshold.examples.digests.numpy())
+        return known & ~confirmed, confirmed
 
     def explain(self, signals: Signals, picture: bytes | None, rate: float, plan: ExtractionPlan) -> Explanation:
         """Explain one image, whose signals were read by the whole `plan`."""
         signals, detectors = self.ensemble.add_logits(signals), self.ensemble.detectors
-        verdict = self.judge(signals, rate)
-        flagged, names = bool(verdict.p_values[0] <= rate), list(detectors.scoring)
-        leader = names[verdict.leaders[0]] if flagged else None
+        verdict, names = self.judge(signals, max(rate, 1 / self.calibration.steps)), list(detectors.scoring)
+        flagged = bool(verdict.p_values[0] <= rate) if self.calibration.reaches(rate) else None
+        leader = names[verdict.leaders[0]] if verdict.reasons[0] and verdict.leaders[0] >= 0 else None
         preprocess = plan.network.preprocess if plan.network else None
         findings = [
             Finding(name, evidence, name == leader)
@@ -103,6 +140,7 @@ class FittedMonitor:
             neighbours=self.gallery.find_nearest(signals.features),
             findings=tuple(sorted(findings, key=lambda finding: not finding.raised_alarm)),
             crop=preprocess if preprocess and preprocess.resize and not plan.rules.only_preprocessed else None,
+            beyond=None if verdict.known[0] else self.calibration.describe_beyond(float(verdict.scores[0])),
         )
 
     def explain_records(self, records: list[Record], plan: ExtractionPlan, rate: float) -> list[Explanation | None]:

@@ -1,7 +1,8 @@
 """The normal images that a monitor keeps, to show beside an unusual one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +18,8 @@ _NEIGHBOURS = 4
 _TYPICAL = 8
 _CLASSES_SHOWN = 40
 _GAPS_MEASURED = 200
+_COPY = 0.6  # of the gap; about 1 independent image in 50 is so near
+_AT_ONCE = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,22 @@ class Gallery:
         rows = self._pick_one_per_group(distances.argsort(stable=True), _NEIGHBOURS)
         return tuple(self._make_example(row, round(float(distances[row]), 4)) for row in rows)
 
+    def find_copies(self, features: Tensor) -> Tensor:
+        """Tell which images are far nearer to one of these than any image of another group is."""
+        gaps = torch.cat([self._measure_gaps(rows) for rows in torch.arange(len(self.paths)).split(_AT_ONCE)])
+        nearest = (torch.cdist(normalize(part), self._points).min(1) for part in features.split(_AT_ONCE))
+        return torch.cat([distances < _COPY * gaps[rows].nan_to_num(posinf=0) for distances, rows in nearest])
+
+    def add(self, later: "Gallery") -> "Gallery":
+        """Return a gallery with more images. Past the limit, the earliest go."""
+        later = replace(later, groups=later.groups + 1 + self.groups.max())
+        columns: dict[str, Any] = {}
+        for name, column in self.state().items():
+            joined = [column, getattr(later, name)]
+            if column is not None:
+                columns[name] = (torch.cat(joined) if isinstance(column, Tensor) else column + joined[1])[-MOST_IMAGES:]
+        return replace(self, **columns)
+
     def list_typical(self) -> tuple[Example, ...]:
         """For each of the first classes, the images nearest to its mean."""
         examples = []
@@ -61,16 +80,18 @@ class Gallery:
             examples += [self._make_example(row) for row in self._pick_one_per_group(rows, _TYPICAL)]
         return tuple(examples)
 
-    def state(self) -> dict[str, object]:
+    def state(self) -> dict[str, Any]:
         """Return the keywords that make this gallery again."""
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @cached_property
     def usual_gap(self) -> float:
         """The median distance from an image's features to the nearest of another group."""
-        rows = slice(None, None, max(1, len(self.groups) // _GAPS_MEASURED))
+        return float(self._measure_gaps(slice(None, None, max(1, len(self.groups) // _GAPS_MEASURED))).median())
+
+    def _measure_gaps(self, rows: slice | Tensor) -> Tensor:
         distances = torch.cdist(self._points[rows], self._points)
-        return float(distances.masked_fill(self.groups[rows, None] == self.groups, torch.inf).amin(1).median())
+        return distances.masked_fill(self.groups[rows, None] == self.groups, torch.inf).amin(1)
 
     @cached_property
     def _points(self) -> Tensor:

@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 from typing import Self, overload
 
 from whyood.detectors.arrays import Array
-from whyood.ensemble.class_space import may_have_seen
+from whyood.ensemble.class_space import name_classes
 from whyood.ensemble.detector_set import Detectors, DetectorSet, needs_finder, parse_detectors
 from whyood.ensemble.pipeline import Pipeline, open_pipeline
 from whyood.errors import ImageError, NotFittedError, UsageError, WhyoodError, join_first
@@ -21,12 +22,16 @@ from whyood.io.atomic import StrPath, atomic_write
 from whyood.io.write_tables import Write
 from whyood.models.opening import Models, SavedModels
 from whyood.models.options import Model, ModelOptions, NameList, Preprocessing
-from whyood.monitor import fitting
-from whyood.monitor.facts import describe_calibration, describe_fit
+from whyood.monitor.calibrating import recalibrate_monitor, require_images
+from whyood.monitor.facts import describe_fit, describe_threshold
 from whyood.monitor.fitted import FittedMonitor
+from whyood.monitor.fitting import LEAST_TO_FIT, Fit
 from whyood.monitor.from_arrays import make_batch, require_same_threshold
+from whyood.monitor.grouping import group_images
+from whyood.monitor.reading import FitReader, open_calibration, open_examples, require_total
 from whyood.monitor.saving import MonitorFile
-from whyood.monitor.screening import Screening, count_needed_to_screen
+from whyood.monitor.screening import Screening
+from whyood.monitor.updating import update_monitor
 from whyood.results.builder import ResultsBuilder
 from whyood.results.calibration import check_rate, count_needed
 from whyood.results.explanation import Description, Explanation
@@ -70,7 +75,8 @@ class Monitor:
 
     Attributes:
         facts_: What it was fitted on and with, in words.
-        failed_: The path and error of each input that the last `fit` or `recalibrate` couldn't read.
+        failed_: The path and error of each input that the last `fit`, `update` or `recalibrate` couldn't read.
+        changes_: What the last `update` changed, in words.
 
     Raises:
         UsageError: A keyword is unknown, or `false_alarm` is not between 0 and 1.
@@ -111,6 +117,7 @@ class Monitor:
         self.context, self.thumbnails = context, thumbnails
         self.failed_: list[tuple[str, str]] = []
         self.facts_: dict[str, str] = {}
+        self.changes_: dict[str, str] = {}
         self._fitted: FittedMonitor | None = None
         self._models: Models | SavedModels = Models(self.options)
         self._rules = InputRules()
@@ -118,28 +125,36 @@ class Monitor:
     @suggest_keywords
     def fit(
         self,
-        images: Images,
+        images: Images | None = None,
         *,
+        features: Array | None = None,
+        logits: Array | None = None,
         labels: Column | None = "auto",
         groups: Column | None = None,
         calibration: Images | None = None,
         unseen: bool = False,
         ood: Images | None = None,
+        catch: float | None = None,
         preprocessed: bool | None = None,
     ) -> Self:
-        """Learn from normal images, and set the threshold on some that are held out.
+        """Learn from normal images, and set the threshold on them.
 
         A classifier is too sure of its own training images. With one, give `calibration` or `unseen`.
 
         Args:
             images: The normal images: a folder, a file that holds or lists images, a URL, PIL images, arrays, a
-                Dataset, a DataLoader or a table. A rate of 5% needs at least 29, and a few hundred are better.
+                Dataset, a DataLoader or a table. With fewer than 19, a rate of 5% gives scores but no verdicts.
+            features: In place of `images` and a model, the input of your model's last linear layer: (images,
+                features). The monitor then scores only such outputs.
+            logits: With `features`, that layer's output: (images, classes).
             labels: The images' classes: "auto" for subfolders or a column, "none", or one value for each image.
             groups: Which images belong together, as a video's frames do: "folder", a column's name, or one value for
-                each image. Near-duplicates are grouped anyway.
-            calibration: Normal images that the model never saw, to set the threshold on. None are then held out.
-            unseen: Your word that the model was not trained on `images`.
-            ood: Examples of unusual images, for the detectors that learn from some.
+                each image. By default they are found. "none" says that no images do, and "stretches" that each folder
+                is a recording by a camera that new images will come from too.
+            calibration: Normal images that the model never saw, to set the threshold on instead.
+            unseen: Your word that the model was not trained on these images.
+            ood: Examples of unusual images. Images like them then score higher. Their labels are their kinds.
+            catch: The share of images like those examples to flag. It sets `false_alarm` to what that takes.
             preprocessed: What float arrays hold: model inputs if True, values from 0 to 1 if False. With None they
                 are refused.
 
@@ -147,45 +162,79 @@ class Monitor:
             This monitor, fitted.
 
         Raises:
-            UsageError: The model may have been trained on `images`, an option is wrong, or the monitor was loaded.
+            UsageError: The model may have been trained on the images, it is unclear which of them belong together,
+                an option is wrong, or the monitor was loaded.
             UnsuitedError: A detector can't work with this model or these images.
-            WhyoodError: There are too few images for the rate, or the model or the images can't be read.
+            WhyoodError: There are too few images or examples, or the model or the images can't be read.
 
         Example:
             >>> Monitor(classifier, preprocess="imagenet").fit("train", calibration="val")
         """
         detectors, rate = self._parse_detectors(), self.false_alarm
-        source = open_source(images, labels=labels, groups=groups, preprocessed=preprocessed)
-        held = None
-        if calibration is not None:
-            held = open_source(
-                calibration, groups=groups if isinstance(groups, str) else None, preprocessed=preprocessed
-            )
-            held.require_normal()
-            _require_total(held, count_needed(rate), rate)
-        _require_total(source, fitting.LEAST_TO_FIT + (0 if held else count_needed(rate)), rate)
-        examples = _open_examples(detectors, ood, preprocessed)
+        if (images is None) == (features is None and logits is None):
+            raise UsageError("give fit either images, or features= and logits=")
+        if catch is not None and (ood is None or detectors.accepts_ood):
+            raise UsageError("--catch needs --ood examples, and detectors that are not themselves fitted on them")
+        catch = None if catch is None else check_rate(catch, "the share to catch")
+        reader = FitReader(detectors, self.options, rate, labels, groups, unseen)
+        if images is not None:
+            sets = reader.read_images(images, calibration, ood, preprocessed=preprocessed, thumbnails=self.thumbnails)
+        elif calibration is None and ood is None:
+            sets = reader.read_outputs(features, logits)
+        else:
+            raise UsageError("calibration= and ood= are images, and need a fit on images")
+        pipeline = sets.pipeline
+        fitted = Fit(pipeline, rate, self.seed, self.thumbnails).run(sets.normal, sets.calibration, sets.ood)
+        rate = rate if catch is None else fitted.threshold.find_rate_to_catch(catch)
 
-        preview = Preview.of(source)
-        pipeline, source = open_pipeline(detectors, self.options, preview), preview.source
-        models, trusted = pipeline.models, unseen or held is not None
-        if not trusted and models.backbone and models.backbone.origin.local:  # known before any image is read
-            raise _make_seen_error(source)
-        normal = fitting.group_images(pipeline.read_for_fitting(source, thumbnails=self.thumbnails), pipeline.detectors)
-        if not trusted and may_have_seen(normal.labels, models, needed=pipeline.detectors.needs_classes):
-            raise _make_seen_error(source)
-        fresh = pipeline.read_for_scoring(held) if held else None
-        unusual = pipeline.read_for_fitting(examples) if examples else None
-        fitted = fitting.fit_monitor(
-            pipeline, normal, fresh, unusual, rate=rate, seed=self.seed, thumbnails=self.thumbnails
-        )
+        self._models, self._rules = pipeline.models, pipeline.plan.rules
+        self.facts_ = describe_fit(fitted.ensemble, pipeline, sets.preview, sets.normal, sets.ood)
+        return self._take_over(fitted, rate, sets.normal, sets.calibration, sets.ood)
 
-        self._fitted, self._models, self._rules = fitted, models, pipeline.plan.rules
-        self.failed_ = _report_failures(normal, fresh, unusual)
-        self.facts_ = describe_fit(fitted.ensemble, pipeline, preview, normal, unusual) | describe_calibration(
-            fitted, rate
-        )
-        return self
+    @suggest_keywords
+    def update(
+        self,
+        normal: Images | None = None,
+        *,
+        ood: Images | None = None,
+        catch: float | None = None,
+        preprocessed: bool | None = None,
+    ) -> Self:
+        """Learn from corrections, without the images of the fit. `changes_` then says what came of them.
+
+        Args:
+            normal: More normal images, such as false alarms. They pass from now on, and the default passes images
+                that are much like them too. The threshold stands.
+            ood: Confirmed unusual images. They are flagged from now on, and images like them score higher. Their
+                labels are their kinds.
+            catch: The share of images like all the monitor's examples to flag. It sets `false_alarm` to what that
+                takes.
+            preprocessed: What float arrays hold: model inputs if True, values from 0 to 1 if False. With None they
+                are refused.
+
+        Returns:
+            This monitor, updated.
+
+        Raises:
+            NotFittedError: The monitor has not been fitted.
+            UsageError: Nothing is given.
+            WhyoodError: An image is given on both sides, or there are too few examples for `catch`. The monitor is
+                left as it was.
+
+        Example:
+            >>> Monitor.load("tiles.whyood").update("false-alarms", ood="missed").save("tiles.whyood")
+        """
+        before, rate = self._require_fitted(), self.false_alarm
+        if normal is None and ood is None and catch is None:
+            raise UsageError("give --normal images, --ood examples, or both")
+        catch = None if catch is None else check_rate(catch, "the share to catch")
+        sources = [None if side is None else open_source(side, preprocessed=preprocessed) for side in (normal, ood)]
+        if sources[0]:
+            sources[0].require_normal()
+        pipeline = self._open_pipeline(explaining=False)
+        more, unusual = (pipeline.read_for_scoring(s, thumbnails=self.thumbnails) if s else None for s in sources)
+        fitted, rate, self.changes_ = update_monitor(before, more, unusual, rate, catch)
+        return self._take_over(fitted, rate, more, unusual)
 
     @suggest_keywords
     def recalibrate(
@@ -194,15 +243,16 @@ class Monitor:
         *,
         false_alarm: float | None = None,
         groups: Column | None = None,
+        force: bool = False,
         preprocessed: bool | None = None,
     ) -> Self:
         """Set the threshold again: on fresh normal images, for a new rate, or both. Nothing is refitted.
 
         Args:
-            images: Fresh normal images. Any that the monitor was fitted on are left out.
+            images: Fresh normal images. Any that the monitor was fitted on, and copies of those, are left out.
             false_alarm: The new share of normal images that may be flagged.
-            groups: Which images belong together, as a video's frames do: "folder", a column's name, or one value for
-                each image. Near-duplicates are grouped anyway.
+            groups: Which images belong together, as in `fit`.
+            force: Whether to go on even if the monitor flags most of the images.
             preprocessed: What float arrays hold: model inputs if True, values from 0 to 1 if False. With None they
                 are refused.
 
@@ -211,22 +261,20 @@ class Monitor:
 
         Raises:
             NotFittedError: The monitor has not been fitted.
+            UsageError: The monitor flags most of the images, which suggests that they are the wrong ones.
             WhyoodError: There are too few images for the rate. The monitor is left as it was.
         """
         fitted = self._require_fitted()
         rate, fresh = check_rate(self.false_alarm if false_alarm is None else false_alarm), None
         if images is None:
             held = len(fitted.calibration)
-            fitting.require_images("the monitor's calibration set", held, held, count_needed(rate), rate)
+            require_images("the monitor's calibration set", held, held, count_needed(rate), rate)
         else:
-            source = open_source(images, groups=groups, preprocessed=preprocessed)
-            source.require_normal()
-            _require_total(source, count_needed(rate), rate)
-            fresh = self._open_pipeline(explaining=False).read_for_scoring(source)
-            fitted = fitting.recalibrate_monitor(fitted, fresh, rate)
-        self._fitted, self.false_alarm, self.failed_ = fitted, rate, _report_failures(fresh)
-        self.facts_ = self.facts_ | describe_calibration(fitted, rate)
-        return self
+            source = open_calibration(images, groups, rate, preprocessed=preprocessed)
+            pipeline = self._open_pipeline(explaining=False)
+            fresh = group_images(pipeline.read_for_scoring(source), groups, rate, pipeline.detectors)
+            fitted = recalibrate_monitor(fitted, fresh, rate, None if force else self.false_alarm)
+        return self._take_over(fitted, rate, fresh)
 
     @suggest_keywords
     def score(
@@ -235,6 +283,7 @@ class Monitor:
         *,
         features: Array | None = None,
         logits: Array | None = None,
+        labels: Column | None = "auto",
         groups: Column | None = None,
         false_discovery: float | None = None,
         preprocessed: bool | None = None,
@@ -247,6 +296,8 @@ class Monitor:
             images: The images to judge, in any form that `fit` takes, or one image.
             features: In place of `images`, the input of the model's last linear layer: (images, features).
             logits: In place of `images`, that layer's output: (images, classes).
+            labels: The images' true classes: "auto" for subfolders or a column, "none", or one value for each image.
+                The summary then gives the accuracy on all the images, and on those that are kept.
             groups: Which images belong together, as a video's frames do: "folder", a column's name, or one value for
                 each image. Near-duplicates are grouped anyway.
             false_discovery: The share of the flagged images that may be normal, on average. It takes the place of
@@ -278,18 +329,20 @@ class Monitor:
         _check_count(explain)
         batches: Iterable[Batch]
         if images is None:
-            source, batches = Source.of("the model's outputs", []), [make_batch(fitted.ensemble, features, logits)]
+            source, batch = make_batch(fitted.ensemble, features, logits, labels, groups)
+            batches, backbone = [batch], None
             if self._models.is_int8:
                 require_same_threshold(fitted.gallery)
         else:
-            source = open_source(images, groups=groups, preprocessed=preprocessed)
-            batches = self._open_pipeline(explaining=False).extract_for_scoring(source)
+            source = open_source(images, labels=labels, groups=groups, preprocessed=preprocessed)
+            pipeline = self._open_pipeline(explaining=False)
+            batches, backbone = pipeline.extract_for_scoring(source), pipeline.models.backbone
         run = RunInfo(
             source.name, fitted.calibration, self.false_alarm, false_discovery, self.facts_, len(source.skipped)
         )
         builder = ResultsBuilder(run, fitted.ensemble.detectors.scoring, write, explain)
         records = fitted.score(batches, builder, keep_unusual=explain > 0 and images is not None)
-        results = builder.finish()
+        results = builder.finish(partial(name_classes, space=fitted.ensemble.space, backbone=backbone))
         return self._explain_flagged(results, records, explain, builder.highest_rate) if records else results
 
     @suggest_keywords
@@ -308,9 +361,8 @@ class Monitor:
         Args:
             images: The set, in any form that `fit` takes.
             labels: The images' classes: "auto" for subfolders or a column, "none", or one value for each image.
-            groups: Which images belong together, as a video's frames do: "folder", a column's name, or one value for
-                each image. Near-duplicates are grouped anyway.
-            ood: Examples of unusual images, for the detectors that learn from some.
+            groups: Which images belong together, as in `fit`.
+            ood: Examples of unusual images, for the detectors that are fitted on some.
             preprocessed: What float arrays hold: model inputs if True, values from 0 to 1 if False. With None they
                 are refused.
             explain: How many of the most unusual flagged images to explain, for `Results.report`. With 0 the rows
@@ -330,12 +382,14 @@ class Monitor:
         detectors, rate = self._parse_detectors(), self.false_alarm
         _check_count(explain)
         source = open_source(images, labels=labels, groups=groups, preprocessed=preprocessed)
-        _require_total(source, count_needed_to_screen(rate), rate)
-        examples = _open_examples(detectors, ood, preprocessed)
+        require_total(source, LEAST_TO_FIT)
+        if ood is not None and not detectors.accepts_ood:
+            raise UsageError(f"within one set, {join_first(detectors.scoring)} can't learn from --ood; vcn can")
+        examples = open_examples(detectors, ood, preprocessed=preprocessed)
         preview = Preview.of(source)
         pipeline = open_pipeline(detectors, self.options, preview)
         unusual = pipeline.read_for_fitting(examples) if examples else None
-        return Screening(pipeline, rate, self.seed, self.thumbnails).run(preview, unusual, explain)
+        return Screening(pipeline, rate, self.seed, self.thumbnails).run(preview, groups, unusual, explain)
 
     @overload
     def explain(self, image: None = None, *, preprocessed: bool | None = None) -> Description: ...
@@ -450,7 +504,7 @@ class Monitor:
             ray: The HOST:PORT of a Ray cluster to run the models on, or "auto" for that of this machine.
 
         Returns:
-            A monitor that can score, explain and be recalibrated, but not be fitted again.
+            A monitor that can score, explain, and be updated and recalibrated, but not be fitted again.
 
         Raises:
             WhyoodError: The file is missing or damaged, or the model is not the one that it was fitted with.
@@ -494,9 +548,21 @@ class Monitor:
             raise NotFittedError("the monitor is not fitted yet: call fit first")
         return self._fitted
 
+    def _take_over(self, fitted: FittedMonitor, rate: float, *read: ImageSet | None) -> Self:
+        """Become `fitted`, with its facts and the failures of the sets that were `read` for it."""
+        self._fitted, self.false_alarm, self.failed_ = fitted, rate, _report_failures(*read)
+        self.facts_ = describe_threshold(self.facts_, fitted, rate)
+        if not fitted.calibration.reaches(rate):
+            log.warning(
+                "The monitor gives scores and a ranking, but no verdicts: a false-alarm rate of %g takes %d "
+                "independent images to set a threshold on, and it has %d.",
+                *(rate, count_needed(rate), len(fitted.calibration)),
+            )
+        return self
+
     def _parse_detectors(self) -> DetectorSet:
         if isinstance(self._models, SavedModels):
-            raise UsageError("a loaded monitor can be recalibrated but not fitted again: make a new Monitor")
+            raise UsageError("a loaded monitor can be updated, but not fitted again: make a new Monitor")
         if isinstance(self.context, bool):
             return parse_detectors(self.detectors, _CONTEXT if self.context else None, self.options)
         return parse_detectors(self.detectors, self.context, self.options)
@@ -507,6 +573,8 @@ class Monitor:
         if isinstance(models, SavedModels):
             used = detectors.members if explaining else detectors.scoring
             models = models.open(with_finder=needs_finder(used.values()))
+        if detectors.reads_backbone and models.backbone is None:
+            raise UsageError("this monitor was fitted on a model's outputs, so it takes features=, and no images")
         return Pipeline.of(models, detectors, self._rules)
 
     def _explain_flagged(self, results: Results, records: dict[int, Record], most: int, rate: float) -> Results:
@@ -525,27 +593,6 @@ class Monitor:
 def _check_count(explain: int) -> None:
     if isinstance(explain, bool) or not isinstance(explain, int) or explain < 0:
         raise UsageError(f"explain is the number of flagged images to explain, from 0 up, not {explain!r}")
-
-
-def _require_total(source: Source, needed: int, rate: float) -> None:
-    """Refuse a source that is known to be too small, before any model is loaded."""
-    if source.total is not None:
-        fitting.require_images(source.name, source.total, source.total, needed, rate)
-
-
-def _make_seen_error(source: Source) -> UsageError:
-    return UsageError(
-        f"the model may have been trained on {source.name}, which would set the threshold too low: give "
-        "--calibration images that it never saw, or --unseen if it saw none of these"
-    )
-
-
-def _open_examples(detectors: DetectorSet, ood: Images | None, preprocessed: bool | None) -> Source | None:
-    if ood is None:
-        return None
-    if not any(detector.accepts_ood for detector in detectors.scoring.values()):
-        raise UsageError(f"{join_first(detectors.scoring)} can't learn from --ood examples; vcn can")
-    return open_source(ood, preprocessed=preprocessed)
 
 
 def _report_failures(*sets: ImageSet | None) -> list[tuple[str, str]]:

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from whyood.archive import read_archive, write_archive
 from whyood.detectors.numerics.fusion import Fusion
 from whyood.ensemble.detector_set import Detectors, needs_finder
@@ -14,6 +16,7 @@ from whyood.models.preprocess import Preprocess
 from whyood.monitor.file_layout import check_layout
 from whyood.monitor.fitted import FittedMonitor
 from whyood.monitor.gallery import Gallery
+from whyood.monitor.threshold import Threshold
 from whyood.results.calibration import Calibration
 
 
@@ -37,6 +40,8 @@ class MonitorFile:
             "gallery": fitted.gallery.state(),
             "fitted": fitted.fitted,
             "held_out": fitted.held_out,
+            "added": fitted.added,
+            "threshold": fitted.threshold.state(),
         }
         write_archive(path, "monitor", {"judge": judge, "false_alarm": self.false_alarm, "facts": self.facts})
 
@@ -46,14 +51,15 @@ class MonitorFile:
         tree = read_archive(path, "monitor")
         check_layout(tree, path)
         judge = tree["judge"]
-        panel = judge["panel"]
+        panel, scores = judge["panel"], judge["calibration"]
         fitted = FittedMonitor(
             Ensemble.restore(panel, user_detectors),
             judge["fusion"] and Fusion(**judge["fusion"]),
-            Calibration(judge["calibration"]),
+            Threshold.restore(scores, judge["threshold"]) if "threshold" in judge else Threshold(Calibration(scores)),
             Gallery(**judge["gallery"]),
             judge["fitted"],
             judge["held_out"],
+            judge.get("added", np.zeros(0, np.int64)),
         )
         rules = InputRules(
             panel.get("decode_side") or _find_largest_side(panel["models"], fitted.ensemble),

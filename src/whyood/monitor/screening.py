@@ -20,16 +20,19 @@ from whyood.extraction.plan import ExtractionPlan
 from whyood.extraction.record import Record
 from whyood.images import Source
 from whyood.images.preview import Preview
+from whyood.images.sources import Column
+from whyood.monitor.calibrating import require_images, score_normal_images
 from whyood.monitor.facts import describe_fit
 from whyood.monitor.fitted import FittedMonitor, combine_scores
-from whyood.monitor.fitting import LEAST_TO_FIT, group_images, require_images, score_normal_images
 from whyood.monitor.gallery import Gallery
+from whyood.monitor.grouping import LEAST_GROUPS, group_images
+from whyood.monitor.threshold import Threshold
 from whyood.results.builder import ResultsBuilder
-from whyood.results.calibration import Calibration, count_needed
+from whyood.results.calibration import Calibration
 from whyood.results.results import Results, add_explanations, choose_rows_to_explain
 from whyood.results.run_info import RunInfo
 from whyood.results.verdicts import Verdicts
-from whyood.signals.duplicates import count_groups, pick_one_per_group
+from whyood.signals.groups import count_groups, take_from_each_group
 from whyood.signals.store import Store
 
 _FOLDS = 5
@@ -37,11 +40,6 @@ _FOLDS = 5
 # off from the bulk of the set, or were oddest in the round before.
 _ROUNDS, _TRIMMED = 3, 0.15
 _ROWS_AT_ONCE = 64
-
-
-def count_needed_to_screen(rate: float) -> int:
-    """Count the fewest images in which any can be flagged at `rate`."""
-    return max(count_needed(rate) + 1, 2 * LEAST_TO_FIT)
 
 
 @dataclass(frozen=True)
@@ -53,13 +51,13 @@ class Screening:
     seed: int
     thumbnails: bool
 
-    def run(self, preview: Preview, ood: ImageSet | None, explain: int) -> Results:
+    def run(self, preview: Preview, groups: Column | None, ood: ImageSet | None, explain: int) -> Results:
         """Judge every image of the previewed source, and explain `explain` of the flagged ones."""
         source = preview.source
         images = self.pipeline.read_for_fitting(source, thumbnails=self.thumbnails)
-        images = group_images(images, self.pipeline.detectors)
+        images = group_images(images, groups, self.rate, self.pipeline.detectors)
         store = images.store
-        require_images(images.name, len(store), count_groups(store), count_needed_to_screen(self.rate), self.rate)
+        require_images(images.name, len(store), count_groups(store), LEAST_GROUPS)
         folds = _split_into_folds(store, self.seed)
         monitors, columns = self._fit_folds(images, ood, folds)
 
@@ -104,11 +102,12 @@ class Screening:
                 fusion = Fusion.fit(columns) if columns.shape[1] > 1 else None
                 scores = combine_scores(columns, fusion).numpy()
 
-        calibration = Calibration.of(scores[pick_one_per_group(store)], ranks_within_set=True)
+        ranked = slice(None) if images.in_stretches else np.asarray(take_from_each_group(store).rows)
+        threshold = Threshold(Calibration.of(scores[ranked], ranks_within_set=True))
         monitors, no_digests = [], np.zeros(0, np.int64)
         for ensemble, part in zip(ensembles, parts, strict=True):
             gallery = Gallery.of(part, self.seed, pictures=self.thumbnails)
-            monitors.append(FittedMonitor(ensemble, fusion, calibration, gallery, no_digests, no_digests))
+            monitors.append(FittedMonitor(ensemble, fusion, threshold, gallery, no_digests, no_digests))
         return monitors, columns
 
     def _fit_ensembles(
@@ -131,7 +130,8 @@ class Screening:
         parts = []
         for monitor, fold in zip(monitors, folds, strict=True):
             for rows in fold.split(_ROWS_AT_ONCE):
-                parts.append(monitor.judge(store.take(rows), self.rate, columns[rows.numpy()]))
+                rate = max(self.rate, 1 / monitor.calibration.steps)
+                parts.append(monitor.judge(store.take(rows), rate, columns[rows.numpy()]))
         return Verdicts.join(parts, torch.cat(folds).argsort().numpy())
 
     def _get_pictures(self, source: Source, store: Store, store_rows: dict[int, int]) -> dict[int, bytes | None]:

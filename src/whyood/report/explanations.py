@@ -52,7 +52,8 @@ def _list_sections(subject: Any) -> list[tuple[Section, str]]:
         facts = Section("What this monitor has learned", repr(subject))
         return [(section, "") for section in (facts, *lay_out_description(subject))]
     drawn = lay_out(subject)
-    verdict = f"{'Unusual' if subject.is_ood else 'Normal'} (p-value {format_p_value(subject.p_value)})"
+    beyond = f", {subject.beyond}" if subject.beyond else ""
+    verdict = f"{subject.verdict.capitalize()} (p-value {format_p_value(subject.p_value)}{beyond})"
     text = f"{verdict}: {subject.reason}." if subject.reason else f"{verdict}."
     return [
         (Section(subject.path, text, [TileRow([drawn.subject])] if drawn.subject else [], 320), ""),

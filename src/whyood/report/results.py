@@ -24,6 +24,7 @@ def render_results(results: Results, most: int | None = None) -> str:
             cases.append((lay_out(explanation), others))
             advance(1)
     calibration, rate = results.run.calibration, results.run.false_alarm
+    listed = table.filter(table["is_ood"] if results.summary.has_verdicts else table["score"].is_valid())
     return render(
         "results.html",
         summary=results.summary,
@@ -31,7 +32,8 @@ def render_results(results: Results, most: int | None = None) -> str:
         if calibration and rate and results.summary.scored
         else None,
         cases=cases,
-        flagged=table.filter(table["is_ood"]).sort_by([("score", "descending")]).slice(0, _MOST_LISTED).to_pylist(),
+        listed=listed.sort_by([("score", "descending")]).slice(0, _MOST_LISTED).to_pylist(),
+        to_list=len(listed),
         failed=results.failed[:_MOST_LISTED],
         facts=results.run.facts,
         most_rates=_MOST_RATES,
@@ -41,7 +43,8 @@ def render_results(results: Results, most: int | None = None) -> str:
 def _draw_distribution(results: Results, calibration: Calibration, rate: float) -> Markup:
     """Draw the histogram of the scores. Those too far out to show the rest are counted in the last bin."""
     run, scored = results.run, ~np.isnan(results.scores)
-    scores, flagged, normal = results.scores[scored], results.rejected[scored], calibration.scores
+    scores, normal = results.scores[scored], calibration.scores
+    flagged = results.rejected[scored] & run.gives_verdicts
     threshold = calibration.threshold(rate)
     if run.false_discovery:
         threshold = scores[flagged].min() if flagged.any() else np.inf
@@ -59,10 +62,11 @@ def _draw_distribution(results: Results, calibration: Calibration, rate: float) 
     axes = figure.subplots()
     passed = shares(scores[~flagged], len(scores))
     middles, width = edges[:-1] + step / 2, 0.92 * step
-    axes.bar(middles, passed, width, color=COLOURS["normal"], label="Not flagged")
-    axes.bar(middles, shares(scores[flagged], len(scores)), width, passed, color=COLOURS["bad"], label="Flagged")
+    axes.bar(middles, passed, width, color=COLOURS["normal"], label="Not flagged" if run.gives_verdicts else "Ranked")
+    if run.gives_verdicts:
+        axes.bar(middles, shares(scores[flagged], len(scores)), width, passed, color=COLOURS["bad"], label="Flagged")
     if not calibration.ranks_within_set:
-        axes.stairs(shares(normal, len(normal)), edges, color=COLOURS["ink"], label="Held-out normal images")
+        axes.stairs(shares(normal, len(normal)), edges, color=COLOURS["ink"], label="Normal images")
     if np.isfinite(threshold):
         axes.axvline(threshold, color=COLOURS["ink"], linestyle="--", linewidth=1, label=f"Threshold ({threshold:.4g})")
     beyond = f"; the last bar holds all from {limit:.3g} to {high:.3g}" if limit < high else ""

@@ -1,6 +1,6 @@
 """Building `Results` a batch at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,10 @@ from whyood.results.verdicts import Verdicts, add_known_note
 from whyood.signals.signals import Signals
 
 _NOT_FINITE = "its score is not a finite number"
-_BESIDE_ROWS = ["label", "group", "file", "checksum", "known"]
+_BESIDE_ROWS = ["label", "group", "file", "checksum", "known", "confidence"]
+
+NameClasses = Callable[[list[str]], dict[str, str]]
+"""Gives the class of each label that names one."""
 
 
 class ResultsBuilder:
@@ -32,7 +35,9 @@ class ResultsBuilder:
 
     @property
     def highest_rate(self) -> float:
-        """The highest p-value with which an image may still be flagged."""
+        """The highest p-value with which an image may still be flagged, or without verdicts, be given a reason."""
+        if self._run.calibration and not self._run.gives_verdicts:
+            return 1 / self._run.calibration.steps
         return self._run.false_discovery or self._run.false_alarm or 0.0
 
     def add(self, inputs: pa.Table, signals: Signals, verdicts: Verdicts | None) -> None:
@@ -51,8 +56,8 @@ class ResultsBuilder:
         if self._write and not self._run.false_discovery:
             self._write(table.select(self._schema.names))
 
-    def finish(self) -> Results:
-        """Return the results, as yet without explanations."""
+    def finish(self, name_classes: NameClasses | None = None) -> Results:
+        """Return the results, as yet without explanations. With `name_classes`, predictions are checked."""
         whole = self._rows.finish()
         table = whole.select(self._schema.names)
         if self._run.false_discovery:  # these verdicts depend on the whole batch
@@ -64,7 +69,8 @@ class ResultsBuilder:
         burst[list(bursts)], has_burst[list(bursts)] = list(bursts.values()), True
         sampled = np.zeros(len(table), bool)
         sampled[sampled_rows] = True
-        details = [*whole.select(_BESIDE_ROWS).columns, pa.array(burst, mask=~has_burst), pa.array(sampled)]
+        correct = _mark_correct(whole, name_classes) if name_classes else pa.nulls(len(table), pa.bool_())
+        details = [*whole.select(_BESIDE_ROWS).columns, correct, pa.array(burst, mask=~has_burst), pa.array(sampled)]
         return Results(self._run, table, pa.table(details, schema=DETAILS), {}, self.kept_samples.by_row)
 
     def _fill_verdicts(self, columns: dict[str, list], rows: list[int], verdicts: Verdicts) -> None:
@@ -72,11 +78,13 @@ class ResultsBuilder:
         values = {
             "score": verdicts.scores.tolist(),
             "p_value": verdicts.p_values.tolist(),
-            "is_ood": (verdicts.p_values <= self.highest_rate).tolist(),
             "predicted_class": verdicts.classes.tolist(),
             "reason": list(map(add_known_note, verdicts.reasons, known)),
             "known": known,
+            "confidence": verdicts.confidences.tolist(),
         }
+        if self._run.gives_verdicts:
+            values["is_ood"] = (verdicts.p_values <= self.highest_rate).tolist()
         detector_columns = self._schema.names[-verdicts.columns.shape[1] :]
         values |= dict(zip(detector_columns, verdicts.columns.T.tolist(), strict=True))
         for index, (row, is_finite) in enumerate(zip(rows, np.isfinite(verdicts.scores).tolist(), strict=True)):
@@ -85,6 +93,14 @@ class ResultsBuilder:
                     columns[name][row] = column[index]
             else:
                 columns["error"][row] = _NOT_FINITE
+
+
+def _mark_correct(rows: pa.Table, name_classes: NameClasses) -> pa.Array:
+    """Tell whether each labelled image is given its class. If some labels are classes, any other is always missed."""
+    classes = name_classes(rows["label"].drop_null().unique().to_pylist())
+    pairs = zip(rows["label"].to_pylist(), rows["predicted_class"].to_pylist(), strict=True)
+    marks = [classes.get(label) == found if classes and label and found else None for label, found in pairs]
+    return pa.array(marks, pa.bool_())
 
 
 def _flag_discoveries(table: pa.Table, known: np.ndarray, rate: float) -> pa.Table:

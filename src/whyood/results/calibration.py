@@ -1,4 +1,4 @@
-"""From a score to a p-value, by its rank among normal images that nothing was fitted on."""
+"""From a score to a p-value, by its rank among normal images that were scored as new ones would be."""
 
 import math
 from dataclasses import dataclass
@@ -37,19 +37,34 @@ def count_to_hold_out(groups: int, rate: float) -> int:
 class Calibration:
     """The scores of n normal images, by which p = (1 + how many are at least as high) / (n + 1).
 
-    They are of one image from each group, such as a burst of frames. An image of a new normal group is then
-    one more like them, and p ≤ α has a chance of at most α.
+    There is one for each group, such as a burst of frames. Where those groups were held out, an image of a new normal
+    group is one more like them, and p ≤ α has a chance of at most α.
     """
 
     scores: np.ndarray
     """Ascending."""
     ranks_within_set: bool = False
     """Whether the images to be judged are the calibration images themselves. An image is then one of the n already."""
+    interpolated: bool = False
+    """Whether p falls evenly from one score to the next, so that a small set can meet a rate between its steps."""
+    images: int | None = None
+    """How many images the scores stand for, where that is more than one each."""
+    highest: float | None = None
+    """The highest score among those images."""
 
     @classmethod
     def of(cls, scores: np.ndarray, *, ranks_within_set: bool = False) -> "Calibration":
         """Calibrate on finite scores, in any order."""
         return cls(np.sort(scores), ranks_within_set)
+
+    @classmethod
+    def of_groups(cls, scores: np.ndarray, groups: np.ndarray, count: int, *, interpolated: bool) -> "Calibration":
+        """Calibrate on `count` evenly spaced quantiles of finite scores, among which every group weighs the same."""
+        _, membership, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        order = scores.argsort()
+        shares = np.cumsum(1 / sizes[membership[order]]) / len(sizes)
+        quantiles = scores[order[np.searchsorted(shares, (np.arange(count) + 0.5) / count)]]
+        return cls(quantiles, False, interpolated, len(scores), float(scores.max()))
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -64,18 +79,46 @@ class Calibration:
 
         Ties, and what differs from one by rounding alone, count against the alarm.
         """
-        scores = torch.as_tensor(scores, dtype=torch.float64)
-        below = torch.searchsorted(torch.tensor(self.scores, dtype=torch.float64), scores - 1e-6 * scores.abs())
-        return ((self.steps - below).clamp_min(1).double() / self.steps).where(scores.isfinite(), torch.nan)
+        scores, normal = torch.as_tensor(scores, dtype=torch.float64), torch.tensor(self.scores, dtype=torch.float64)
+        lowered = scores - 1e-6 * scores.abs()
+        below = torch.searchsorted(normal, lowered)
+        ranks = (self.steps - below).double()
+        if self.interpolated:
+            low, high = normal[(below - 1).clamp_min(0)], normal[below.clamp_max(len(self) - 1)]
+            ranks = ranks - ((lowered - low) / (high - low)).where(high > low, 0)
+        return (ranks.clamp_min(1) / self.steps).where(scores.isfinite(), torch.nan)
+
+    def reaches(self, rate: float) -> bool:
+        """Tell whether there are enough scores for a p-value as low as `rate`."""
+        return 1 / self.steps <= rate
 
     def threshold(self, rate: float) -> float:
         """The score above which an image is flagged."""
-        alarms = int((np.arange(1, self.steps + 1) / self.steps <= rate).sum())
-        return float(self.scores[self.steps - alarms - 1]) if alarms else math.inf
+        if not self.reaches(rate):
+            return math.inf
+        passing = self.steps * (1 - self.compute_achieved_rate(rate))
+        return float(np.interp(passing - 1 if self.interpolated else round(passing) - 1, range(len(self)), self.scores))
 
     def compute_achieved_rate(self, rate: float) -> float:
-        """The false-alarm rate that asking for `rate` gives, since p-values come in steps."""
+        """The false-alarm rate that asking for `rate` gives, where p-values come in steps."""
+        if self.interpolated and self.reaches(rate):
+            return rate
         return math.floor(rate * self.steps + _ROUNDING) / self.steps
+
+    @property
+    def limit(self) -> float:
+        """The highest score of any calibration image."""
+        return float(self.scores[-1]) if self.highest is None else self.highest
+
+    def describe_beyond(self, score: float) -> str | None:
+        """Say how far a score is beyond those of all the normal images, if it is. Its p-value can't tell that."""
+        if self.ranks_within_set or not score > self.limit:
+            return None
+        words, typical = f"beyond all {self.images or len(self):,} normal images", float(np.median(self.scores))
+        if self.limit == typical:
+            return words
+        times = (score - typical) / (self.limit - typical)
+        return f"just {words}" if times < 1.05 else f"{words}, and {times:,.1f} times as far out as the furthest"
 
 
 def find_discoveries(p_values: np.ndarray, rate: float) -> np.ndarray:

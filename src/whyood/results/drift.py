@@ -33,7 +33,7 @@ def count_most_by_chance(images: int, calibration: int, achieved: float) -> int:
     """The number of false alarms among `images` that is exceeded in one run of 40."""
     from scipy import stats
 
-    rank = round(achieved * (calibration + 1))
+    rank = achieved * (calibration + 1)
     if not images or not rank:
         return 0
     chances = stats.betabinom.pmf(np.arange(images + 1), images, rank, calibration + 1 - rank)

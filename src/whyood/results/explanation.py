@@ -72,7 +72,7 @@ class Explanation(_Drawable):
         path: The image's name.
         score: Higher is more unusual.
         p_value: The share of normal images that score at least as high.
-        is_ood: Whether it is flagged.
+        is_ood: Whether it is flagged; None from a monitor with too few images for verdicts.
         predicted_class: The class that it is taken for, where there are classes.
         reason: Why it is flagged, in words.
         scores: Each detector's own score.
@@ -80,12 +80,13 @@ class Explanation(_Drawable):
         neighbours: The nearest normal images.
         findings: Each detector's evidence.
         crop: The model's preprocessing, if that cuts part of the frame away.
+        beyond: How far its score is beyond those of all the normal images, in words, if it is.
     """
 
     path: str
     score: float
     p_value: float
-    is_ood: bool
+    is_ood: bool | None
     predicted_class: str | None
     reason: str | None
     scores: dict[str, float]
@@ -93,10 +94,16 @@ class Explanation(_Drawable):
     neighbours: tuple[Example, ...] = ()
     findings: tuple[Finding, ...] = ()
     crop: Preprocess | None = None
+    beyond: str | None = None
+
+    @property
+    def verdict(self) -> str:
+        """The verdict in a word or two."""
+        return {True: "unusual", False: "normal", None: "no verdict"}[self.is_ood]
 
     def __repr__(self) -> str:
-        verdict = "unusual" if self.is_ood else "normal"
-        return f"{self.path}: {verdict} (p = {self.p_value:.2g})" + (f", {self.reason}" if self.reason else "")
+        rank = f"p = {self.p_value:.2g}" + (f", {self.beyond}" if self.beyond else "")
+        return f"{self.path}: {self.verdict} ({rank})" + (f", {self.reason}" if self.reason else "")
 
 
 @dataclass(frozen=True, repr=False)

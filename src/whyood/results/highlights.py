@@ -44,8 +44,8 @@ class _TopEntries:
         if len(self.heap) == self.most and rank <= self.heap[0].rank[0]:
             return
         entry = _Entry((rank, -row), row, group, None, None, None)
-        if signals.digests is not None:
-            entry.digest, entry.grey16 = int(signals.digests[index]), signals.require("grey16")[index].clone()
+        if signals.grey16 is not None:
+            entry.digest, entry.grey16 = int(signals.require("digests")[index]), signals.grey16[index].clone()
             entry.features = None if signals.features is None else signals.features[index].clone()
         if len(self.heap) < self.most:
             heapq.heappush(self.heap, entry)
@@ -102,4 +102,4 @@ def _group_entries(entries: list[Any]) -> list[int]:
         digests=torch.tensor([entry.digest for entry in entries]),
         groups=torch.tensor([numbers.setdefault(entry.group or entry.row, len(numbers)) for entry in entries]),
     )
-    return group_duplicates(Store(signals)).gather("groups").tolist()
+    return group_duplicates(Store(signals)).tolist()

@@ -103,17 +103,17 @@ class Results:
 
     @property
     def failed(self) -> list[tuple[str, str]]:
-        """The path of each input that has no verdict, and why."""
+        """The path of each input that has no score, and why."""
         return list_failures(self._table)
 
     @property
     def scores(self) -> np.ndarray:
-        """Each input's score, which is higher for a more unusual one, and NaN where there is no verdict."""
+        """Each input's score, which is higher for a more unusual one, and NaN where there is an error."""
         return self._table["score"].to_numpy()
 
     @property
     def p_values(self) -> np.ndarray:
-        """The share of normal images that score at least as high as each input; NaN where there is no verdict."""
+        """The share of normal images that score at least as high as each input; NaN where there is an error."""
         return self._table["p_value"].to_numpy()
 
     @property
@@ -291,9 +291,15 @@ class Results:
         flagged = np.flatnonzero(self._table["is_ood"].fill_null(False))
         return flagged[np.argsort(-self.scores[flagged], kind="stable")].tolist()
 
+    def _rank_unjudged(self) -> list[int]:
+        """List the rows that are beyond all the normal images, the highest score first."""
+        assert self.run.calibration is not None
+        beyond = np.flatnonzero(self.p_values <= 1 / self.run.calibration.steps)
+        return beyond[np.argsort(-self.scores[beyond], kind="stable")].tolist()
+
     def _list_bursts(self) -> list[list[int]]:
         """Group the flagged rows by burst, with the highest score first."""
-        rows = self._rank_flagged()
+        rows = self._rank_flagged() if self.run.gives_verdicts else self._rank_unjudged()
         bursts: dict[object, list[int]] = {}
         for row, burst in zip(rows, self._details["burst"].take(pa.array(rows, pa.int64())).to_pylist(), strict=True):
             bursts.setdefault(("alone", row) if burst is None else burst, []).append(row)
@@ -316,5 +322,7 @@ def add_explanations(results: Results, evidence: Mapping[int, Explanation | None
     for number, found in evidence.items():
         row = results[number]
         verdict: dict[str, Any] = {name: row[name] for name in VERDICT_COLUMNS} | {"scores": pick_detector_scores(row)}
+        if results.run.calibration:
+            verdict["beyond"] = results.run.calibration.describe_beyond(row["score"])
         explanations[number] = replace(found, **verdict) if found else Explanation(**verdict)
     return replace(results, _explanations=explanations)

@@ -23,6 +23,13 @@ class RunInfo:
     skipped: int = 0
     """The files in a folder that are not images."""
 
+    @property
+    def gives_verdicts(self) -> bool:
+        """Whether there were enough normal images for the rate. Otherwise the images are only ranked."""
+        if self.calibration is None or self.false_alarm is None or self.false_discovery:
+            return True
+        return self.calibration.reaches(self.false_alarm)
+
     def has_same_threshold(self, other: "RunInfo") -> bool:
         """Tell whether both batches were judged by one calibration, at the same rates."""
         if self.calibration is None or other.calibration is None:

@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from whyood.errors import UsageError
 from whyood.results import drift
+from whyood.results.accuracy import Accuracy
+from whyood.results.calibration import count_needed
 from whyood.results.run_info import RunInfo
 
 _RATES_SHOWN = 12
@@ -36,7 +38,7 @@ class Summary:
     Attributes:
         source: The name of what was scored.
         images: All the inputs.
-        scored: Those with a verdict.
+        scored: Those with a score.
         flagged: Those that are unusual.
         failed: Those that couldn't be read.
         skipped: Files in a folder that are not images.
@@ -50,6 +52,10 @@ class Summary:
         most_by_chance: The number of false alarms that chance exceeds in one run of 40.
         drift_p_value: That of the test whether the batch as a whole is unusual; None where there is no such test.
         rates: The alarms by label, group or predicted class, the highest rate first.
+        has_verdicts: False where there were too few normal images for the rate, so that the images are only ranked.
+        calibration_images: The normal images that the scores were ranked among.
+        beyond_all: The images that score higher than all of those.
+        accuracy: That of the classifier, on all the images and on those kept, where labels name its classes.
     """
 
     source: str
@@ -67,6 +73,10 @@ class Summary:
     most_by_chance: int | None
     drift_p_value: float | None
     rates: dict[str, list[Rate]]
+    has_verdicts: bool = True
+    calibration_images: int | None = None
+    beyond_all: int | None = None
+    accuracy: Accuracy | None = None
 
     @property
     def drifted(self) -> bool:
@@ -80,6 +90,8 @@ class Summary:
     @property
     def headline(self) -> str:
         """How many images are flagged, in words."""
+        if not self.has_verdicts:
+            return f"{format_count(self.scored, 'image')} ranked, without verdicts"
         share = f" ({self.flagged / self.scored:.1%})" if self.scored else ""
         return f"{self.flagged:,} of {format_count(self.scored, 'image')} flagged{share}"
 
@@ -89,6 +101,9 @@ class Summary:
         if self.false_alarm is None or self.expected is None:
             return "The threshold that they were judged by is not known."
         asked = format_percent(self.false_alarm)
+        if not self.has_verdicts:
+            needed = count_needed(self.false_alarm) + self.within_one_set
+            return f"A false-alarm rate of {asked} needs at least {needed:,} independent normal images."
         if self.within_one_set:
             return f"These are the oddest {asked} of the set: even a clean set has about {self.expected:,.0f}."
         if self.false_discovery:
@@ -100,6 +115,10 @@ class Summary:
     def notes(self) -> list[str]:
         """What else a reader should know, in sentences."""
         notes = []
+        if self.beyond_all:
+            notes.append(f"Beyond all {self.calibration_images:,} normal images: {self.beyond_all:,} of them.")
+        if self.accuracy:
+            notes.append(str(self.accuracy))
         if self.drift_p_value is not None:
             p = f"p = {self.drift_p_value:.2g}" if self.drift_p_value >= 1e-6 else "p < 0.000001"
             drifted = "may have drifted" if self.drift_p_value <= _SUGGESTIVE else "shows no sign of drift"
@@ -114,7 +133,7 @@ class Summary:
             least = int(unreachable) + 1
             notes.append(f"With this calibration set, fewer than {least:,} unusual images can't reach that rate.")
         if self.known:
-            notes.append(f"Also in the normal set: {format_count(self.known, 'image')}.")
+            notes.append(f"Also in the normal set, and so never flagged: {format_count(self.known, 'image')}.")
         if self.failed:
             notes.append(f"No verdict for {format_count(self.failed, 'input')} that could not be read or scored.")
         if self.skipped:
@@ -155,14 +174,19 @@ def summarise(run: RunInfo, table: pa.Table, details: pa.Table) -> Summary:
         most_by_chance=None,
         drift_p_value=None,
         rates=rates,
+        has_verdicts=not scored or table["is_ood"].null_count < len(table),
+        accuracy=_measure_accuracy(table, details),
     )
     calibration, rate = run.calibration, run.false_alarm
     if calibration is None or rate is None:
         return summary
     achieved = calibration.compute_achieved_rate(rate)
     independent = np.zeros(0) if calibration.ranks_within_set else _list_independent_scores(table, details)
+    is_new = ~details["known"].to_numpy() & (not calibration.ranks_within_set)
     return replace(
         summary,
+        calibration_images=calibration.images or len(calibration),
+        beyond_all=int((table["score"].to_numpy()[is_new] > calibration.limit).sum()),
         smallest_p_value=1 / calibration.steps,
         within_one_set=calibration.ranks_within_set,
         expected=achieved * (scored - known),
@@ -180,6 +204,11 @@ def count_rates(table: pa.Table, details: pa.Table, by: str) -> list[Rate]:
     rows = named.group_by("name").aggregate([("is_ood", "count"), ("is_ood", "sum")]).to_pylist()
     rates = [Rate(row["name"], row["is_ood_count"], row["is_ood_sum"]) for row in rows]
     return sorted(rates, key=lambda rate: (-rate.rate, -rate.images, rate.name))
+
+
+def _measure_accuracy(table: pa.Table, details: pa.Table) -> Accuracy | None:
+    rows = details.select(["correct", "confidence"]).append_column("is_ood", table["is_ood"]).drop_null()
+    return Accuracy.of(rows["correct"].to_numpy(), ~rows["is_ood"].to_numpy(), rows["confidence"].to_numpy())
 
 
 def _list_independent_scores(table: pa.Table, details: pa.Table) -> np.ndarray:

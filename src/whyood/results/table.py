@@ -32,14 +32,17 @@ DETAILS = pa.schema(
         "file": pa.binary(),
         "checksum": pa.int64(),
         "known": pa.bool_(),
+        "confidence": pa.float64(),
+        "correct": pa.bool_(),
         "burst": pa.int64(),
         "sampled": pa.bool_(),
     }
 )
 """What is kept beside each row of the score table.
 
-`known` says that the image is also in the normal set. Related images share a `burst`, which is known only for the
-most unusual images and a sample of all. `sampled` marks the one image of a burst that counts in the test for drift.
+`known` says that the image is also in the normal set. `confidence` is the predicted class's probability, and
+`correct` whether that class is the label. Related images share a `burst`, which is known only for the most unusual
+images and a sample of all. `sampled` marks the one image of a burst that counts in the test for drift.
 """
 
 
@@ -100,8 +103,9 @@ def _read_csv(path: StrPath) -> pa.Table:
         cell[prefix:] for cell in header if normalise_heading(cell[:prefix]) == "score" and cell[prefix:]
     )
     records = read_records(rows, COLUMNS, path) or []
+    has_verdicts = any(record[normalise_heading("is_ood")] for _, record in records)
     for line, record in records:
-        if not (record[normalise_heading("is_ood")] or record["error"]):
+        if not (record[normalise_heading("is_ood")] or record["error"] or (record["score"] and not has_verdicts)):
             raise WhyoodError(f"{path}, line {line}: a row needs is_ood or an error, and this one has neither")
     columns = {}
     for column in schema:

@@ -17,9 +17,11 @@ class Verdicts:
     columns: np.ndarray
     """(N, detectors): each detector's own score."""
     leaders: np.ndarray
-    """The column that adds most to each score."""
+    """The column that adds most to each score, or -1 where likeness to known examples does."""
     classes: np.ndarray
     """The predicted class's name, or None."""
+    confidences: np.ndarray
+    """The predicted class's softmax probability, or NaN."""
     reasons: np.ndarray
     """Why the image is flagged, or None."""
     known: np.ndarray

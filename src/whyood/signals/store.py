@@ -95,6 +95,12 @@ class Store:
         """Return the same rows in the order of `order_by_digest`."""
         return self.subset(self.order_by_digest())
 
+    def with_groups(self) -> "Store":
+        """Return the store with groups. Where it has none each image is its own, numbered in the order of digests."""
+        if self.signals.groups is not None:
+            return self
+        return self.with_columns(groups=Store(self.signals).order_by_digest().argsort())
+
     def split(self, share: float, seed: int, least: int = 1) -> tuple["Store", "Store"]:
         """The rest, and about `share` of the groups (`least` or more), drawn evenly from the classes.
 

@@ -9,7 +9,7 @@ from whyood.detectors import Context, Signals, Store
 from whyood.detectors.auto import Auto
 from whyood.detectors.auto.isolation import score_isolation
 from whyood.detectors.auto.settings import AutoSettings
-from whyood.detectors.auto.votes import apply_kernel, compute_squared_distances, fit_votes
+from whyood.detectors.auto.votes import Votes, apply_kernel, compute_squared_distances
 from whyood.detectors.auto.whole import UNLIKE, WholeImage
 from whyood.errors import UnsuitedError
 from whyood.evaluation.metrics import auroc
@@ -19,20 +19,21 @@ LABELS = torch.arange(240) % 3
 
 def test_votes_of_two_images_by_hand():
     near = math.exp(-1)
-    weights, votes = fit_votes(torch.tensor([[0, 0.4], [0.4, 0]]), torch.tensor([0, 1]), torch.tensor([0, 1]))
-    assert weights[0].tolist() == pytest.approx([1.3 / (1.69 - near**2), -near / (1.69 - near**2)])
-    assert votes[0].tolist() == pytest.approx([0, near / 1.3], abs=1e-6)
+    votes = Votes(torch.tensor([[0, 0.4], [0.4, 0]]), torch.tensor([0, 1]), torch.tensor([0, 1]))
+    assert votes.weights[0].tolist() == pytest.approx([1.3 / (1.69 - near**2), -near / (1.69 - near**2)])
+    assert votes.left_out[0].tolist() == pytest.approx([0, near / 1.3], abs=1e-6)
 
 
 def test_left_out_votes_are_those_of_a_fit_without_the_group():
     rows, classes = noise(30, 5) / 3, torch.arange(30) % 3
     groups = torch.tensor([7, 7, 7, 2, 2, 9, 7, *range(10, 31), 4, 4])
     distances = compute_squared_distances(rows, rows)
-    votes = fit_votes(distances, classes, groups)[1]
+    votes, new = Votes(distances, classes, groups), apply_kernel(compute_squared_distances(rows[:3] + 0.1, rows))
     for group in (7, 2, 9, 4):
         rest = groups != group
-        weights = fit_votes(distances[rest][:, rest], classes[rest], groups[rest])[0]
-        torch.testing.assert_close(votes[~rest], apply_kernel(distances[~rest][:, rest]) @ weights, atol=1e-4, rtol=0)
+        weights = Votes(distances[rest][:, rest], classes[rest], groups[rest]).weights
+        assert votes.left_out[~rest] == pytest.approx(apply_kernel(distances[~rest][:, rest]) @ weights, abs=1e-4)
+        assert votes.predict_without(new, ~rest.expand(3, -1)) == pytest.approx(new[:, rest] @ weights, abs=1e-4)
 
 
 def test_reasons_tell_between_classes_from_far_away():

@@ -1,5 +1,6 @@
 """The default detector, which combines three kinds of evidence."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -41,6 +42,7 @@ class Auto(Detector):
 
     needs = Need.FEATURES
     wants = Need.LOGITS
+    left_out_up_to = math.inf
     constants: ClassVar[AutoSettings] = DESIGNED
 
     arrays_ = False
@@ -118,6 +120,13 @@ class Auto(Detector):
     def _score(self, signals: Signals) -> Tensor:
         return Fusion(**self.fusion_).combine(self.score_evidence(signals))
 
+    def score_left_out(self, data: Store) -> Tensor:
+        """Combine the evidence of each image, as if its group had not been fitted on."""
+        evidence = [self.whole.score_left_out(data)]
+        if self.taps:  # one image hardly moves the quantiles of quality
+            evidence += [self.patch.score_left_out(data), torch.from_numpy(self.quality.score(data))]
+        return Fusion(**self.fusion_).combine(torch.stack(evidence, 1))
+
     def reasons(self, signals: Signals) -> list[str]:
         """Name the evidence that adds most to each score, and then any plain fault of quality."""
         leaders = Fusion(**self.fusion_).find_leaders(self.score_evidence(signals))
@@ -134,6 +143,19 @@ class Auto(Detector):
                 leaders, reasons, self.quality.reasons(signals), self.quality.find_plain_faults(signals), strict=True
             )
         ]
+
+    def add_normal(self, signals: Signals) -> bool:
+        """Teach each kind of evidence the images that it finds unusual."""
+        evidence = Fusion(**self.fusion_).standardise(self.score_evidence(signals))
+        blamed = evidence >= evidence.amax(1, keepdim=True).clamp_max(self.constants.blamed_from)
+        for member, rows in zip(self._list_members(), blamed.T, strict=True):
+            if rows.any():
+                member.add_normal(signals[rows.nonzero()[:, 0]])
+        return True
+
+    def pick_regions(self, signals: Signals) -> tuple[Tensor, Tensor] | None:
+        """Return the hottest patches, unless only features are read."""
+        return self.patch.pick_regions(signals) if self.taps else None
 
     def compute_heat(self, signals: Signals) -> Tensor | None:
         """Return the regions' heat maps, unless only features are read."""

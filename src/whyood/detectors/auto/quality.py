@@ -75,6 +75,12 @@ class Quality(Detector):
     def _score(self, signals: Signals) -> Tensor:
         return self.standardise(signals).logsumexp(1)
 
+    def add_normal(self, signals: Signals) -> bool:
+        """Widen each measure's spread until none of the images is a plain fault."""
+        highest = _read_measures(signals).amax(0).numpy()
+        self.spread_ = np.maximum(self.spread_, (highest - self.centre_) / self.constants.plain_fault_z)
+        return True
+
     def reasons(self, signals: Signals) -> list[str]:
         """Name each image's worst fault."""
         return [f"{FAULTS[fault]} than the normal images" for fault in self.standardise(signals).argmax(1)]

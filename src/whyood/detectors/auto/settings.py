@@ -38,9 +38,19 @@ class AutoSettings:
     # Weights beside the top vote's 1.
     neighbours_with_labels: float = 0.15
     neighbours_without_labels: float = 0.7
-    logit: float = 1.0
-    logit_if_sparse: float = 10.0
-    """Used where the bank has too few images of each predicted class, so that the model knows more than it does."""
+
+    # With a classifier's logits. These weigh the votes, the neighbours and the three measures of confidence.
+    confidence_mix: tuple[float, ...] = (0.0, 0.15, 1.0, 0.3, 0.45)
+    distance_mix: tuple[float, ...] = (0.2, 0.7, 0.0, 0.0, 0.0)
+    distance_log_weight: float = -4.0
+    """A classifier can be sure of an image that is very far from all normal ones, so that alone is an alarm too."""
+
+    # Images that were flagged, and then confirmed as normal.
+    blamed_from: float = 1.0
+    """Evidence learns from such an image if it leads the score, or is this many spreads out."""
+    confirmed_margin: float = 2.0
+    """An image as near to a confirmed one as normal images are to their neighbours is at most this many spreads out."""
+    most_confirmed: int = 3000
 
     # Layout.
     layout: float = 0.85

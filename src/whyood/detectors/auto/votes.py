@@ -20,26 +20,34 @@ def apply_kernel(distances: Tensor, constants: AutoSettings = DESIGNED) -> Tenso
     return (distances / -constants.bandwidth).clamp_min_(-30).exp_()
 
 
-def fit_votes(
-    distances: Tensor, classes: Tensor, groups: Tensor, constants: AutoSettings = DESIGNED
-) -> tuple[Tensor, Tensor]:
-    """Fit the weights (N, K), and return them with the votes (N, K) that each image gets from a fit without its group.
+class Votes:
+    """The regression of N images' `classes` on their squared `distances` (N, N), with and without each of `groups`.
 
-    With P = (kernel + ridge·I)⁻¹ and one-hot Y, the weights are A = P·Y, and leaving out a group g gives it the
-    votes Y_g − P_gg⁻¹·A_g, so one inverse stands for all those fits.
+    With P = (kernel + ridge·I)⁻¹ and one-hot Y, the weights are A = P·Y. Leaving out a group g takes P_·g·P_gg⁻¹·A_g
+    from them, so one inverse stands for all those fits.
+
+    Attributes:
+        weights: A (N, K).
+        left_out: The votes (N, K) that each image gets from a fit without its group.
     """
-    system = apply_kernel(distances, constants)
-    ridge = constants.ridge if classes.any() else max(constants.ridge, constants.ridge_per_image * len(classes))
-    system.diagonal().fill_(1 + ridge)
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(system))
-    votes = one_hot(classes).float()
-    weights = inverse @ votes
-    _, membership, sizes = groups.unique(return_inverse=True, return_counts=True)
-    by_group = membership.argsort(stable=True)
-    for size in sizes.unique().tolist():
-        rows = by_group[sizes[membership[by_group]] == size].view(-1, size)
-        votes[rows] -= torch.linalg.solve(inverse[rows[:, :, None], rows[:, None]], weights[rows])
-    return weights, votes
+
+    def __init__(self, distances: Tensor, classes: Tensor, groups: Tensor, constants: AutoSettings = DESIGNED) -> None:
+        system = apply_kernel(distances, constants)
+        ridge = constants.ridge if classes.any() else max(constants.ridge, constants.ridge_per_image * len(classes))
+        system.diagonal().fill_(1 + ridge)
+        self._inverse, targets = torch.cholesky_inverse(torch.linalg.cholesky(system)), one_hot(classes).float()
+        self.weights = self._inverse @ targets
+        self._errors = torch.empty_like(targets)  # P_gg⁻¹·A_g
+        _, membership, sizes = groups.unique(return_inverse=True, return_counts=True)
+        by_group = membership.argsort(stable=True)
+        for size in sizes.unique().tolist():
+            rows = by_group[sizes[membership[by_group]] == size].view(-1, size)
+            self._errors[rows] = torch.linalg.solve(self._inverse[rows[:, :, None], rows[:, None]], self.weights[rows])
+        self.left_out = targets - self._errors
+
+    def predict_without(self, similarities: Tensor, same_group: Tensor) -> Tensor:
+        """Return the votes of any M images from fits without their groups. Both arguments are (M, N)."""
+        return similarities @ self.weights - (similarities @ self._inverse * same_group) @ self._errors
 
 
 def measure_vote_errors(votes: Tensor, classes: Tensor) -> tuple[float, float]:

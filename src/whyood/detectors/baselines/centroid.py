@@ -1,5 +1,6 @@
 """The Centroid detector."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -19,6 +20,7 @@ class Centroid(Detector):
     """
 
     needs = Need.FEATURES
+    left_out_up_to = math.inf
     evidence = "far from the typical normal image"
 
     def _fit(self, data: Store) -> None:

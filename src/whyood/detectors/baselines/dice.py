@@ -1,5 +1,6 @@
 """The DICE detector."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,7 @@ class DICE(Detector):
 
     needs = Need.FEATURES | Need.HEAD
     compares_classes = True
+    left_out_up_to = math.inf
     evidence = "it lacks the features that the known classes rely on most"
 
     def _check_settings(self) -> None:

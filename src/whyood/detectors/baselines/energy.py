@@ -1,5 +1,6 @@
 """The Energy detector."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -24,6 +25,7 @@ class Energy(Detector):
 
     needs = Need.LOGITS
     compares_classes = True
+    left_out_up_to = math.inf
     evidence = "the model finds little evidence for any known class"
 
     def _check_settings(self) -> None:

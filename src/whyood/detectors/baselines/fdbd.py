@@ -1,5 +1,6 @@
 """The FDBD detector."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,6 +28,7 @@ class FDBD(Detector):
 
     needs = Need.FEATURES | Need.HEAD
     compares_classes = True
+    left_out_up_to = math.inf
     evidence = "close to the boundaries between classes, for how far it is from the average image"
 
     def _fit(self, data: Store) -> None:

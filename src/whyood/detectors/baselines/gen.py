@@ -1,5 +1,6 @@
 """The GEN detector."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -28,6 +29,7 @@ class GEN(Detector):
 
     needs = Need.LOGITS
     compares_classes = True
+    left_out_up_to = math.inf
     evidence = "the model's belief is spread over several classes"
 
     def _check_settings(self) -> None:

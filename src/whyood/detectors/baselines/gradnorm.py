@@ -1,5 +1,6 @@
 """The GradNorm detector."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -24,6 +25,7 @@ class GradNorm(Detector):
 
     needs = Need.FEATURES | Need.LOGITS
     compares_classes = True
+    left_out_up_to = math.inf
     evidence = "its features are weak, or its prediction is spread over the classes"
 
     def _check_settings(self) -> None:

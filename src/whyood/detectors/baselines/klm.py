@@ -1,5 +1,6 @@
 """The KLM detector."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -26,6 +27,7 @@ class KLM(Detector):
 
     needs = Need.LOGITS
     compares_classes = True
+    left_out_up_to = math.inf
     evidence = "its class probabilities are unlike those typical of any class"
 
     def _fit(self, data: Store) -> None:

@@ -1,5 +1,6 @@
 """The MaxLogit detector."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -18,6 +19,7 @@ class MaxLogit(Detector):
 
     needs = Need.LOGITS
     compares_classes = True
+    left_out_up_to = math.inf
     evidence = "no known class fits it well"
 
     def _score(self, signals: Signals) -> Tensor:

@@ -33,6 +33,7 @@ class MDS(Detector):
 
     needs = Need.FEATURES | Need.LABELS
     scoring_needs = Need.FEATURES
+    left_out_up_to = 1024
     evidence = "far from every known class, given how normal images vary"
 
     def _check_settings(self) -> None:

@@ -1,5 +1,6 @@
 """The MSP detector."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -25,6 +26,7 @@ class MSP(Detector):
 
     needs = Need.LOGITS
     compares_classes = True
+    left_out_up_to = math.inf
     evidence = "the model is unsure which class it is"
 
     def _check_settings(self) -> None:

@@ -1,5 +1,6 @@
 """The NCI detector."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -26,6 +27,7 @@ class NCI(Detector):
 
     needs = Need.FEATURES | Need.HEAD
     compares_classes = True
+    left_out_up_to = math.inf
     evidence = "its features are weak, or point away from its predicted class"
 
     def _check_settings(self) -> None:

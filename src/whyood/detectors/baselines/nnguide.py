@@ -1,5 +1,6 @@
 """The NNGuide detector."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -33,6 +34,7 @@ class NNGuide(Detector):
 
     needs = Need.FEATURES | Need.LOGITS
     compares_classes = True
+    left_out_up_to = math.inf
     evidence = "little evidence for any known class, or unlike the normal images that the model is sure of"
 
     def _check_settings(self) -> None:

@@ -1,5 +1,6 @@
 """The ReAct detector."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -28,6 +29,7 @@ class ReAct(Detector):
 
     needs = Need.FEATURES | Need.HEAD
     compares_classes = True
+    left_out_up_to = math.inf
     evidence = "little evidence for any known class, once its most extreme features are capped"
 
     def _check_settings(self) -> None:

@@ -1,5 +1,6 @@
 """The SCALE detector."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -32,6 +33,7 @@ class SCALE(Detector):
 
     needs = Need.FEATURES | Need.HEAD
     compares_classes = True
+    left_out_up_to = math.inf
     evidence = "little evidence for any known class, or activation packed into few features"
 
     def _check_settings(self) -> None:

@@ -1,5 +1,6 @@
 """The SHE detector."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -23,6 +24,7 @@ class SHE(Detector):
 
     needs = Need.FEATURES | Need.LOGITS | Need.LABELS
     scoring_needs = Need.FEATURES | Need.LOGITS
+    left_out_up_to = math.inf
     evidence = "it shows the typical features of its predicted class only weakly"
 
     def _fit(self, data: Store) -> None:

@@ -1,5 +1,6 @@
 """The detector of unusual regions, and its heat map."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -7,13 +8,13 @@ from typing import ClassVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate
+from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from whyood.detectors.base import Detector
 from whyood.detectors.numerics.gaussians import Gaussians
 from whyood.detectors.numerics.neighbours import sample_rows
 from whyood.detectors.numerics.ordering import sort_rows
-from whyood.detectors.patch.prototypes import fit_prototypes
+from whyood.detectors.patch.prototypes import Prototypes
 from whyood.detectors.patch.tap import PATCHES, unpack_patches
 from whyood.detectors.patch.uniformity import measure_uniformity
 from whyood.models.preprocess import Preprocess
@@ -22,7 +23,11 @@ from whyood.signals.store import Store
 
 _MOST_IMAGES = 400
 _MOST_PATCHES = 24_000
+_MOST_FOR_SCALE = 150
+_PARTS = 40  # in which the groups are left out
 _HOTTEST = 3
+_PICKED, _PICKED_FALL = 16, 0.08  # a patch that is this share cooler than the peak weighs 1/e as much
+_ADDED_FROM, _MOST_ADDED = 0.6, 4096  # the heat from which a confirmed image's patch becomes a prototype
 _AT_ONCE = 8  # images, whose distances to all prototypes fit in the processor's cache
 _WIDESPREAD = 1 / 3
 _POSITIONS = (
@@ -89,6 +94,7 @@ class Patch(Detector):
 
     needs = Need.NOTHING
     wants = Need.FEATURES
+    left_out_up_to = math.inf
 
     @property
     def taps(self) -> Sequence[Tap]:
@@ -100,17 +106,14 @@ class Patch(Detector):
         self._require(self.detail is None or 0 <= self.detail <= 1, "detail must be from 0 to 1")
 
     def _fit(self, data: Store) -> None:
-        data = sample_rows(data, _MOST_IMAGES, self.context.seed)
+        data = sample_rows(data.with_groups(), _MOST_IMAGES, self.context.seed).sort_by_digest()
         self.detail_ = self._choose_detail(data)
-        data = data.sort_by_digest()
-        rest, held = data.split(0.25, self.context.seed)
-        self._learn(rest)
-        maps = self.compute_maps((held if len(held) else rest).take(slice(None)))
+        self._prototypes = self._cluster_patches(data)
+        self.layers_ = [tuple(prototypes.fit()) for prototypes in self._prototypes]
+        maps = self._compute_left_out_maps(data.subset(range(min(len(data), _MOST_FOR_SCALE))))
         self.normal_ = _score_maps(maps).numpy()
-        """Scores of normal images that were held out."""
+        """Scores of some normal images, each without its group."""
         self.levels_ = (float(maps.median()), float(maps.amax((1, 2)).quantile(0.95)))
-        if len(held) and len(data) < _MOST_IMAGES:  # too few to spare any
-            self._learn(data)
 
     def _choose_detail(self, data: Store) -> float:
         if self.detail is not None or data.signals.features is None:
@@ -118,19 +121,34 @@ class Patch(Detector):
         labels = None if data.signals.labels is None else data.gather("labels")
         return measure_uniformity(data.gather("features"), labels, self.context.network)
 
-    def _learn(self, data: Store) -> None:
+    def _cluster_patches(self, data: Store) -> list[Prototypes]:
         layers = data.only(Need.NOTHING, self.taps).take(slice(None)).taps[PATCHES.key]
-        random = torch.Generator().manual_seed(self.context.seed)
-        self.layers_ = []
+        random, found = torch.Generator().manual_seed(self.context.seed), []
         for layer in layers if self.detail_ else layers[-1:]:
-            patches = layer.flatten(0, 2)
-            patches = unpack_patches(patches[torch.randperm(len(patches), generator=random)[:_MOST_PATCHES]])
-            self.layers_.append(tuple(fit_prototypes(patches, self.prototypes)))
+            drawn = torch.randperm(layer.shape[:3].numel(), generator=random)[:_MOST_PATCHES]
+            parts = data.gather("groups")[drawn // layer.shape[1:3].numel()] % _PARTS
+            found.append(Prototypes(unpack_patches(layer.flatten(0, 2)[drawn]), parts, self.prototypes))
+        return found
+
+    def score_left_out(self, data: Store) -> Tensor:
+        """Score each image under prototypes and a covariance that lack its part of the normal set."""
+        return _score_maps(self._compute_left_out_maps(data))
+
+    def _compute_left_out_maps(self, data: Store) -> Tensor:
+        parts, maps = data.gather("groups") % _PARTS, []
+        for part in parts.unique().tolist():
+            models = [prototypes.fit(without=part) for prototypes in self._prototypes]
+            batches = data.subset((parts == part).nonzero()[:, 0]).only(Need.NOTHING, self.taps).batches()
+            maps += [self._compute_maps_under(models, batch) for batch in batches]
+        return torch.cat(maps)[parts.argsort(stable=True).argsort()]
 
     def compute_maps(self, signals: Signals) -> Tensor:
         """How unusual each patch is: (N, rows, columns), on the finest of the layers' grids."""
-        layers = signals.taps[PATCHES.key][-len(self.layers_) :]
-        maps = [_measure_distances(Gaussians(*model), layer) for model, layer in zip(self.layers_, layers, strict=True)]
+        return self._compute_maps_under([Gaussians(*model) for model in self.layers_], signals)
+
+    def _compute_maps_under(self, models: list[Gaussians], signals: Signals) -> Tensor:
+        layers = signals.taps[PATCHES.key][-len(models) :]
+        maps = [_measure_distances(model, layer) for model, layer in zip(models, layers, strict=True)]
         grid = max(found.shape[2:] for found in maps)
         maps = [found if found.shape[2:] == grid else interpolate(found, grid, mode="bilinear") for found in maps]
         broad = avg_pool2d(maps[-1], 3, stride=1, padding=1, count_include_pad=False)
@@ -143,6 +161,27 @@ class Patch(Detector):
         """Return the maps on the scale of `Region.heat`."""
         typical, high = self.levels_
         return (self.compute_maps(signals) - typical) / max(high - typical, 1e-6)
+
+    def pick_regions(self, signals: Signals) -> tuple[Tensor, Tensor]:
+        """Return the hottest patches of each layer, and their weights."""
+        maps = self.compute_maps(signals)
+        heat, places = maps.flatten(1).topk(min(_PICKED, maps.shape[1] * maps.shape[2]))
+        patches = [_take_patches(layer, places, maps.shape[1:]) for layer in signals.taps[PATCHES.key]]
+        width = max(part.shape[2] for part in patches)
+        weights = (heat / (_PICKED_FALL * heat[:, :1]).clamp_min(1e-6)).softmax(1)
+        return torch.stack([pad(part, (0, width - part.shape[2])) for part in patches], 2), weights
+
+    def add_normal(self, signals: Signals) -> bool:
+        """Make prototypes of the images' hot patches. Past a limit, the earliest of those that were added go."""
+        heat, layers = self.compute_heat(signals), []
+        places, hot = torch.arange(heat[0].numel()).expand(len(heat), -1), heat.flatten(1) > _ADDED_FROM
+        for state, layer in zip(self.layers_, signals.taps[PATCHES.key][-len(self.layers_) :], strict=True):
+            model = Gaussians(*state)
+            added = model.whiten(unpack_patches(_take_patches(layer, places, heat.shape[1:])[hot]))
+            first, later = model.means.tensor_split([self.prototypes])
+            layers.append(tuple(model._replace(means=torch.cat([first, torch.cat([later, added])[-_MOST_ADDED:]]))))
+        self.layers_ = layers
+        return True
 
     def find_regions(self, signals: Signals) -> list[Region]:
         """Make each image's heat map."""
@@ -162,6 +201,12 @@ def _measure_distances(model: Gaussians, packed: Tensor) -> Tensor:
     """Return each patch's distance (N, 1, rows, columns), which is near 1 for a normal patch."""
     squares = [model.nearest(model.whiten(unpack_patches(part).flatten(0, 2))) for part in packed.split(_AT_ONCE)]
     return (torch.cat(squares).float() / packed.shape[3]).sqrt().view(len(packed), 1, *packed.shape[1:3])
+
+
+def _take_patches(layer: Tensor, places: Tensor, grid: Sequence[int]) -> Tensor:
+    """Return a layer's patches (N, P, D) at `places` (N, P), which count along the rows of another `grid`."""
+    rows, columns = places // grid[1] * layer.shape[1] // grid[0], places % grid[1] * layer.shape[2] // grid[1]
+    return layer.flatten(1, 2).gather(1, (rows * layer.shape[2] + columns)[..., None].expand(-1, -1, layer.shape[3]))
 
 
 def _score_maps(maps: Tensor) -> Tensor:
