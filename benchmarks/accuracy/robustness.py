@@ -48,17 +48,6 @@ def models():
     print_by_task({name: measure_aurocs(pipeline, read_task(pipeline, tasks[name])) for name in names})
 
 
-def guard():
-    """Beside a ResNet-18's own 1,000 classes, with fewer normal images than that."""
-    options = ModelOptions(model=_RESNET)
-    known = [replace(sample, label=None) for sample in data.images("imagenet_1k_samples/samples.parquet")]
-    pipeline, results = open_pipeline(["auto:local=false", "knn", "maxlogit", "msp"], options), {}
-    for name, file in (("flowers", "flowers/test.parquet"), ("scenes", "scenes128/train.parquet")):
-        task = Source.of("train", known[:700]), Source.of("normal", known[700:]), data.images(file, most=200)
-        results[name] = measure_aurocs(pipeline, read_task(pipeline, task))
-    print_by_task(results)
-
-
 def cost():
     """On one core: the time in the taps and in `score`, as a share of the model's own."""
     torch.set_num_threads(1)
@@ -99,4 +88,4 @@ def _timed(reduce, spent):
     return timed
 
 
-PARTS = [foreign, perturb, models, guard, cost]
+PARTS = [foreign, perturb, models, cost]

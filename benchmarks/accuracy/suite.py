@@ -1,8 +1,7 @@
 """The default beside PyOD and pytorch-ood on the eight tasks of suite.json, and its false alarms.
 
-The peers get whyood's own features (DINOv2-small's class token of the whole frame, in bfloat16 where the
-processor has it) in place of their float32 pipelines, so only the methods differ. They fit on all the training
-images, while a Monitor keeps a quarter for its threshold.
+The peers get whyood's own features (DINOv2-small's class token of the whole frame, in int8) in place of their float32
+pipelines, so only the methods differ.
 """
 
 import numpy as np
@@ -10,14 +9,12 @@ import torch
 from scipy.stats import betabinom
 
 from benchmarks.common import tasks as other_tasks
-from benchmarks.common.readings import measure_aurocs, read_task
+from benchmarks.common.readings import read_task
 from benchmarks.common.tables import print_by_task, print_table
 from tests.support import data
 from whyood import Monitor
 from whyood.ensemble.pipeline import open_pipeline
-from whyood.errors import WhyoodError
 from whyood.evaluation.metrics import auroc
-from whyood.images import Source
 
 
 def peers(readings):
@@ -43,8 +40,7 @@ def compare(tasks):
     for name, task in tasks.items():
         monitor, readings = Monitor().fit(task[0]), read_task(pipeline, task)
         results[name] = {
-            "whyood Monitor": 100 * auroc(monitor.score(task[1]).scores, monitor.score(task[2]).scores),
-            "whyood, fitted on all": measure_aurocs(pipeline, readings)["auto"],
+            "whyood": 100 * auroc(*(monitor.score(side, explain=0).scores for side in task[1:])),
             **peers(readings),
         }
     print_by_task(results)
@@ -54,26 +50,22 @@ def alarms():
     """Alarms on a task's normal images share one threshold, so their number is beta-binomial."""
     distinct = {tuple(sample.path for sample in task[1]): task for task in read_suite().values()}
     rows = []
-    for rate, most in ((0.05, None), (0.01, None), (0.05, 100)):
+    for rate in (0.05, 0.01):
         counts, chances = [], np.ones(1)
         for train, normal, _ in distinct.values():
-            try:
-                monitor = Monitor(false_alarm=rate).fit(Source.of(train.name, list(train)[:most]))
-            except WhyoodError as error:
-                print(f"Refused: {error}")
+            monitor = Monitor(false_alarm=rate).fit(train)
+            results = monitor.score(normal, explain=0)
+            if not results.summary.has_verdicts:
                 continue
-            results = monitor.score(normal)
             steps = results.run.calibration.steps
-            above = int(rate * steps + 1e-9)
+            above = steps * results.run.calibration.compute_achieved_rate(rate)
             chances = np.convolve(chances, betabinom.pmf(range(len(results) + 1), len(results), above, steps - above))
             counts.append((len(results.flagged), len(results)))
         flagged, total = np.sum(counts, 0)
         low, high = np.searchsorted(chances.cumsum(), [0.025, 0.975]) / total
         found = f"{flagged / total:.1%} ({flagged} of {total:,})"
-        rows.append(
-            [f"{rate:.0%}", most or "all", found, f"{low:.1%} to {high:.1%}", " ".join(str(n) for n, _ in counts)]
-        )
-    print_table(["Asked", "Normal images", "Found", "95% interval", "Alarms by task"], rows)
+        rows.append([f"{rate:.0%}", found, f"{low:.1%} to {high:.1%}", " ".join(str(n) for n, _ in counts)])
+    print_table(["Asked", "Found", "95% interval", "Alarms by task"], rows)
 
 
 def read_suite():

@@ -2,6 +2,7 @@
 
 import copy
 import time
+from collections import Counter
 
 import numpy as np
 
@@ -35,7 +36,8 @@ def normal():
         monitor, others = Monitor().fit(Source.of(name, train)), good[1::2] + unusual
         before = flag(monitor, others)
         alarms = [sample for sample, flagged in zip(good[::2], flag(monitor, good[::2]), strict=True) if flagged]
-        kind = [sample for sample in unusual if sample.label == unusual[0].label]
+        commonest = Counter(sample.label for sample in unusual).most_common(1)[0][0]
+        kind = [sample for sample in unusual if sample.label == commonest]
         cells = []
         for added in (alarms, kind[:_EXAMPLES]):
             if not added:

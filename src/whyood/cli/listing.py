@@ -30,10 +30,9 @@ def list_methods(kind: Annotated[Kind, Argument(metavar="detectors|embedders")])
 
     for name in DETECTORS:
         detector = create_detector(name)
-        needs = [str(need.name).lower() for need in detector.needs] + ["inner layers"] * bool(detector.taps)
         settings = ",".join(f"{key}={format_value(value)}" for key, value in detector.settings().items())
         print_result(f"{name:<10}{_get_summary(type(detector))}")
-        print_result(f"{'':<10}  needs {', '.join(needs)}" + (f"; settings {settings}" if settings else ""))
+        print_result(f"{'':<10}  needs {detector.describe_needs()}" + (f"; settings {settings}" if settings else ""))
 
 
 def _get_summary(kind: type) -> str:

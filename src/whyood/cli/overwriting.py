@@ -48,12 +48,13 @@ def _is_score_table(file: Path, start: bytes) -> bool:
 
 
 _TITLE = rb"<!doctype html>.*?<title>(%s) \xc2\xb7 whyood</title>"
+_HEADLINE = rb"(?:[\d,]+ of [\d,]+ images? flagged|[\d,]+ images? ranked)"
 MONITOR = match_start("a monitor", rb'.{8}\{"__metadata__":\{[^}]*"format":"whyood-monitor"')
 EXPORTED_MONITOR = match_start("an exported monitor", rb"\x08.\x12\x06whyood")
 SCORE_TABLE = Kind("a table of scores", _is_score_table)
-REPORT = match_start("a report", _TITLE % rb"[\d,]+ of [\d,]+ images? flagged[^<]*")
+REPORT = match_start("a report", _TITLE % (_HEADLINE + rb"[^<]*"))
 EVALUATION_REPORT = match_start("the report of an evaluation", _TITLE % rb"Evaluation|Perturbations")
-_EXPLANATION_PAGE = _TITLE % rb"(?![\d,]+ of [\d,]+ images? flagged|Evaluation |Perturbations )[^<]*"
+_EXPLANATION_PAGE = _TITLE % (rb"(?!%s|Evaluation |Perturbations )[^<]*" % _HEADLINE)
 _EXPLANATION_PNG = rb"\x89PNG.{33}tEXtSoftware\x00whyood"
 _EXPLANATION_JSON = rb'\{"path": ".*?", "score": [^,]*, "p_value": .*?"scores": \{|\{"facts": \{"Normal images"'
 EXPLANATION = match_start("an explanation", b"|".join([_EXPLANATION_PAGE, _EXPLANATION_PNG, _EXPLANATION_JSON]))

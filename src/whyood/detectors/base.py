@@ -354,6 +354,10 @@ class Detector:
                 raise UsageError(f"{type(self).__name__} changes its setting {key}: keep it as it is given")
         return copy
 
+    def describe_needs(self) -> str:
+        """Say what it reads, in words."""
+        return ", ".join([str(need.name).lower() for need in self.needs] + ["inner layers"] * bool(self.taps))
+
     def copy_fitted(self) -> Self:
         """Return a detector that shares this one's learned values."""
         return self.copy_unfitted().load_state(self.state()).use(self.context.network)

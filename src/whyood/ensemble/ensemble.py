@@ -1,6 +1,7 @@
 """Fitted detectors that share one class space. Turning their scores into verdicts is the monitor's job."""
 
-from dataclasses import dataclass, replace
+import time
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ class Ensemble:
     space: ClassSpace
     seed: int
     keep_images: bool
+    fit_seconds: dict[str, float] = field(default_factory=dict)
+    """What each detector took to fit. It is not saved."""
 
     @classmethod
     def fit(
@@ -57,19 +60,19 @@ class Ensemble:
             workers=models.workers,
             head_is_probe=not space.is_model_head,
         )
+        seconds = {}
         for name, detector in detectors.members.items():
-            gets_examples = detector.accepts_ood and name in detectors.scoring
+            gets_examples, started = detector.accepts_ood and name in detectors.scoring, time.perf_counter()
             try:
                 detector.fit(store, replace(context, ood=examples) if gets_examples else context)
             except UnsuitedError as error:
                 detectors = detectors.drop_unsuited(name, error)
-        return replace(self, detectors=detectors)
+            seconds[name] = time.perf_counter() - started
+        return replace(self, detectors=detectors, fit_seconds=seconds)
 
     def score(self, data: Store | Signals) -> dict[str, np.ndarray]:
         """Return each scoring detector's scores, by column name."""
-        store = data if isinstance(data, Store) else Store(data)
-        if _reads_logits(self.detectors):
-            store = store.with_logits(self.space.head)  # once for all of them
+        store = self.add_logits_if_read(data if isinstance(data, Store) else Store(data))
         return {name: detector.score(store) for name, detector in self.detectors.scoring.items()}
 
     def score_columns(self, data: Store | Signals) -> np.ndarray:
@@ -79,6 +82,10 @@ class Ensemble:
     def add_logits(self, signals: Signals) -> Signals:
         """Return the signals with the logits of the head in use, where there is one."""
         return Store(signals).with_logits(self.space.head).signals
+
+    def add_logits_if_read(self, store: Store) -> Store:
+        """Return a store with logits, computed once for all the detectors, if any of them reads those."""
+        return store.with_logits(self.space.head) if _reads_logits(self.detectors) else store
 
     def add_normal(self, signals: Signals) -> tuple["Ensemble", list[str]]:
         """Return an ensemble that has learned that some flagged images are normal, and the detectors that can't."""

@@ -16,6 +16,7 @@ from whyood.evaluation.fitted_run import FittedRun, ScoredSet, SetContents
 from whyood.evaluation.metrics import compute_all_metrics, resample_aurocs
 from whyood.evaluation.outcome import Outcome, describe_left_out
 from whyood.evaluation.resume import open_repeatable
+from whyood.evaluation.selective import measure_selection
 from whyood.images import Images, open_source
 from whyood.images.preview import Preview
 from whyood.images.sources import Column
@@ -42,12 +43,21 @@ class Evaluation(Outcome):
         scores: A row for each image: `set` ("id" for the normal ones), `path`, and `score_<detector>`.
         embeddings: Features of some images of each set.
         accuracy: That of the head on the normal test images.
+        costs: A row for each detector: what it `needs`, its `fit_seconds`, and its `ms_per_image` beyond the model's
+            one pass.
+        kept: Where the normal images have labels, a row for each detector and set, with the fields of `Accuracy` at
+            the threshold that keeps 95% of the normal images, and the area under the risk-coverage curve as `aurc`.
+            An unusual set is judged together with the normal one, and its images count as wrong.
+        risk_coverage: Those curves, and that of softmax confidence: the `risk` at each `coverage`.
     """
 
     metrics: pd.DataFrame
     scores: pd.DataFrame
     embeddings: Mapping[str, np.ndarray]
     accuracy: float | None = None
+    costs: pd.DataFrame | None = None
+    kept: pd.DataFrame | None = None
+    risk_coverage: pd.DataFrame | None = None
 
     @classmethod
     def of(cls, sets: Mapping[str, Scores], groups: Mapping[str, str] | None = None, seed: int = 0) -> "Evaluation":
@@ -206,7 +216,15 @@ def evaluate(
     result.scores.insert(1, "path", [path for scored in sets.values() for path in scored.paths])
     for table in (result.metrics, result.summary):
         table["uses_ood"] = table.detector.isin(run.supervised)
-    correct = sets[NORMAL].correct
+    correct, costs = sets[NORMAL].correct, pd.DataFrame.from_dict(run.costs, "index").rename_axis("detector")
+    costs["ms_per_image"] = 1000 * pd.Series(sets[NORMAL].seconds)
+    if correct is not None:
+        confidences = np.concatenate([np.asarray(scored.confidences) for scored in sets.values()])
+        right = np.pad(correct, (0, len(confidences) - len(correct)))
+        marked = result.scores.assign(correct=right, confidence=confidences)
+        kept, curves = measure_selection(marked, NORMAL)
+        result = replace(result, kept=kept, risk_coverage=curves)
+        notes += _describe_kept(kept, result.summary.detector[0])
     return replace(
         result,
         failures=[failure for contents in (*run.training, *sets.values()) for failure in contents.failures],
@@ -221,7 +239,16 @@ def evaluate(
         ],
         embeddings={name: scored.embeddings for name, scored in sets.items() if scored.embeddings is not None},
         accuracy=None if correct is None else float(correct.mean()),
+        costs=costs.reset_index(),
     )
+
+
+def _describe_kept(kept: pd.DataFrame, detector: str) -> list[str]:
+    return [
+        f"With {detector}, on {NORMAL}{'' if row.set == NORMAL else f' and {row.set}'}: {row.of_all:.1%} of all are "
+        f"right, and {row.of_kept:.1%} of the {row.coverage:.1%} kept; by softmax confidence, {row.by_softmax:.1%}."
+        for row in kept[kept.detector == detector].itertuples()
+    ]
 
 
 def _add_interval(values: dict[str, float], drawn: np.ndarray) -> dict[str, float]:

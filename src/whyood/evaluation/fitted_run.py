@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 # A fit that takes fewer seconds is quicker to repeat than it is worth keeping.
 _WORTH_KEEPING = 60
 _MAPPED = 400
+_STEPS_VERSION = 2  # of what a kept step holds
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,10 @@ class ScoredSet(SetContents):
     """Whether the head gives each image its label, where the labels are all among its classes."""
     embeddings: np.ndarray | None = None
     """Features of a few hundred images, for a map."""
+    confidences: np.ndarray | None = None
+    """The softmax probability of each image's predicted class, where there is a head."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """What each detector took for an image, beyond the model's one pass."""
 
     def drop_shared(self, other: SetContents) -> Self:
         """Return the set without the images that are also in `other`."""
@@ -75,6 +80,7 @@ class ScoredSet(SetContents):
             digests=self.digests[kept],
             scores={name: scores[kept] for name, scores in self.scores.items()},
             correct=None if self.correct is None else self.correct[kept],
+            confidences=None if self.confidences is None else self.confidences[kept],
         )
 
 
@@ -85,6 +91,7 @@ class FittedRun:
         training: What the detectors were fitted on.
         left_out: Why each detector that "all" stood for is not used.
         supervised: The detectors that learned from the unusual examples.
+        costs: What each detector reads, and the seconds that it took to fit.
     """
 
     def __init__(
@@ -100,6 +107,7 @@ class FittedRun:
         self.training = [SetContents(**contents) for contents in record["contents"]]
         self.left_out: dict[str, str] = record["left_out"]
         self.supervised: list[str] = record["supervised"]
+        self.costs: dict[str, dict[str, Any]] = record["costs"]
 
     def score(self, source: Source, change: Change | None = None, change_key: object = None) -> ScoredSet:
         """Score a set, perturbed by any `change`. When resuming, `change_key` tells that change from others."""
@@ -110,7 +118,12 @@ class FittedRun:
         ensemble, models = self._load_or_fit(), self._pipeline.models
         pipeline = Pipeline.of(models, ensemble.detectors, self._pipeline.plan.rules)
         images = pipeline.read_for_scoring(source, change)
-        scores, contents = ensemble.score(images.store), SetContents.of(images)
+        scores, seconds, contents = {}, {}, SetContents.of(images)
+        store = ensemble.add_logits_if_read(images.store)
+        for name, detector in ensemble.detectors.scoring.items():
+            started = time.perf_counter()
+            scores[name] = detector.score(store)
+            seconds[name] = (time.perf_counter() - started) / len(store)
         for name, column in scores.items():
             finite = np.isfinite(column)
             if not finite.all():
@@ -123,6 +136,8 @@ class FittedRun:
             scores=scores,
             correct=_mark_correct(ensemble, models, images),
             embeddings=_make_embeddings(models, mapped),
+            confidences=_measure_confidences(ensemble, images),
+            seconds=seconds,
         )
 
     def _load_or_fit(self) -> Ensemble:
@@ -149,6 +164,10 @@ class FittedRun:
             "contents": [vars(SetContents.of(images)) for images in sets],
             "left_out": dict(ensemble.detectors.left_out),
             "supervised": [name for name, detector in ensemble.detectors.scoring.items() if detector.uses_ood],
+            "costs": {
+                name: {"needs": detector.describe_needs(), "fit_seconds": ensemble.fit_seconds[name]}
+                for name, detector in ensemble.detectors.scoring.items()
+            },
         }
 
 
@@ -159,7 +178,8 @@ def _list_dependencies(pipeline: Pipeline, seed: int) -> list[Any]:
     models = [backbone and backbone.cache_key, finder and (finder.cache_key, finder.vocabulary)]
     scoring = pipeline.detectors.scoring
     detectors = [(name, detector.settings(), _find_user_code(detector)) for name, detector in scoring.items()]
-    return [models, files, options.classes, options.detections, options.probe, seed, detectors, pipeline.plan.rules]
+    settings = [options.classes, options.detections, options.probe, seed, pipeline.plan.rules]
+    return [_STEPS_VERSION, models, files, settings, detectors]
 
 
 def _find_user_code(detector: Detector) -> Path | None:
@@ -176,6 +196,13 @@ def _mark_correct(ensemble: Ensemble, models: Models, images: ImageSet) -> np.nd
         return None
     wanted = np.array([outputs[label] for label in labels])[images.store.gather("labels").numpy()]
     return images.store.with_logits(space.head).gather("logits").argmax(1).numpy() == wanted
+
+
+def _measure_confidences(ensemble: Ensemble, images: ImageSet) -> np.ndarray | None:
+    if (head := ensemble.space.head) is None:
+        return None
+    batches = images.store.only(Need.FEATURES).batches()
+    return np.concatenate([head(batch.require("features")).double().softmax(1).amax(1) for batch in batches])
 
 
 def _make_embeddings(models: Models, signals: Signals) -> np.ndarray | None:

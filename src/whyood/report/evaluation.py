@@ -5,7 +5,9 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from markupsafe import Markup
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from sklearn.decomposition import PCA
@@ -14,6 +16,7 @@ from sklearn.preprocessing import normalize
 
 from whyood.evaluation import metrics
 from whyood.evaluation.comparison import NORMAL, Evaluation
+from whyood.evaluation.selective import SOFTMAX
 from whyood.io.atomic import StrPath
 from whyood.report.html import COLOURS, embed_plot, render, write_page
 
@@ -46,6 +49,9 @@ def write_report(evaluation: Evaluation, path: StrPath) -> None:
         sets={name: rows[rows.ood == name].to_dict("records") for name in unusual},
         curves={name: _draw_curves(scores[NORMAL], scores[name], colours) for name in unusual},
         histograms={name: _outline_histograms({side: own[name] for side, own in scores.items()}) for name in ranked},
+        kept=None if evaluation.kept is None else _tabulate_kept(evaluation.kept, ranked),
+        risks=None if evaluation.risk_coverage is None else _draw_risks(evaluation.risk_coverage, ranked, colours),
+        costs=None if evaluation.costs is None else evaluation.costs.set_index("detector").loc[ranked].to_dict("index"),
         map=_draw_map(evaluation.embeddings, set_colours),
         detector_colours=colours | ({"the others": _FAINT} if len(ranked) > _NAMED else {}),
         set_colours=set_colours,
@@ -65,11 +71,40 @@ def _draw_curves(normal: dict[str, np.ndarray], unusual: dict[str, np.ndarray], 
             kept = np.unique(np.linspace(0, len(x) - 1, _MOST_POINTS).round().astype(int))
             axes.plot(x[kept], y[kept], colours.get(detector, _FAINT), linewidth=1.5 if detector in colours else 0.7)
         axes.set(title=title, xlabel=across, ylabel=up, xlim=(-0.01, 1.01), ylim=(0, 1.01))
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.spines[["top", "right"]].set_visible(False)
+        _label_in_percent(axes)
     figure.subplots_adjust(wspace=0.25)
     return embed_plot(figure, "ROC and precision-recall curves")
+
+
+def _tabulate_kept(kept: pd.DataFrame, ranked: list[str]) -> dict[str, dict[str, Any]]:
+    """Return the figures by set, and then by detector."""
+    by_set = kept.set_index("detector").groupby("set", sort=False)
+    return {str(name): rows.loc[ranked].to_dict("index") for name, rows in by_set}
+
+
+def _draw_risks(curves: pd.DataFrame, ranked: list[str], colours: dict[str, str]) -> dict[str, Markup]:
+    """Draw the risk-coverage curves of each set."""
+    drawn = {}
+    for name, rows in curves.groupby("set", sort=False):
+        figure = Figure(figsize=(10, 3.2))
+        axes = figure.subplots()
+        for detector in reversed(ranked):
+            own = rows[rows.detector == detector]
+            width = 1.5 if detector in colours else 0.7
+            axes.plot(own.coverage, own.risk, colours.get(detector, _FAINT), linewidth=width)
+        own = rows[rows.detector == SOFTMAX]
+        axes.plot(own.coverage, own.risk, COLOURS["ink"], linestyle="--", linewidth=1.2, label="Softmax confidence")
+        axes.set(xlabel="Images kept", ylabel="Errors among them", xlim=(0, 1.01), ylim=(0, None))
+        _label_in_percent(axes)
+        axes.legend(frameon=False, loc="upper left")
+        drawn[str(name)] = embed_plot(figure, "Risk-coverage curves")
+    return drawn
+
+
+def _label_in_percent(axes: Axes) -> None:
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def _outline_histograms(scores: dict[str, np.ndarray]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from whyood.detectors.auto.settings import AutoSettings
 from whyood.detectors.numerics.clustering import assign_clusters
 
 
-def find_kinds(rows: Tensor, apart: Tensor, seed: int, constants: AutoSettings) -> Tensor:
+def find_kinds(rows: Tensor, apart: Tensor, constants: AutoSettings) -> Tensor:
     """Return the finest k-means clustering in which images and their neighbours nearly always agree, or all 0.
 
     `rows` (N, D) have the distances `apart` (N, N), which are infinite within a group. A border drawn through
@@ -19,11 +19,9 @@ def find_kinds(rows: Tensor, apart: Tensor, seed: int, constants: AutoSettings) 
         from sklearn.utils.extmath import randomized_svd
 
         nearest = apart.topk(constants.neighbours, largest=False).indices
-        directions, lengths, _ = randomized_svd(
-            rows.numpy(), constants.cluster_directions, n_iter=3, random_state=seed % 2**32
-        )
+        directions, lengths, _ = randomized_svd(rows.numpy(), constants.cluster_directions, n_iter=3, random_state=0)
     for count in counts:
-        kinds = torch.from_numpy(assign_clusters(directions * lengths, count, seed, starts=2))
+        kinds = torch.from_numpy(assign_clusters(directions * lengths, count, 0, starts=2))
         shares = kinds.bincount() / len(kinds)
         chance = float(shares.square().sum())
         agreed = float((kinds[nearest] == kinds[:, None]).float().mean())

@@ -57,7 +57,7 @@ class WholeImage(Detector):
         return (PATCHES,) if self.layout else ()
 
     def _fit(self, data: Store) -> None:
-        data = _interleave_rows(data, self.context.seed, self.constants.least_groups)
+        data = _interleave_rows(data, self.constants.least_groups)
         voters = data.subset(range(min(len(data), self.constants.most_voters)))
         plain = voters.only(Need.FEATURES | Need.LOGITS).take(slice(None))
         groups, classes = plain.require("groups"), self._choose_classes(plain)
@@ -82,7 +82,7 @@ class WholeImage(Detector):
         self.neighbours_ = max(1, min(self.constants.neighbours, (len(bank) - int(same_group.sum(1).max())) // 4))
         well_labelled = classes is not None and len(rows) >= self.constants.many_per_class * len(self.classes_)
         if classes is None:
-            classes = find_kinds(bank[: len(rows)], apart[:, : len(rows)], self.context.seed, self.constants)
+            classes = find_kinds(bank[: len(rows)], apart[:, : len(rows)], self.constants)
         self._votes = Votes(distances[:, : len(rows)], classes, groups, self.constants)
         self.weights_, votes = self._votes.weights.T.contiguous().half(), self._votes.left_out
 
@@ -230,13 +230,13 @@ def _read_views(data: Store, *, layout: bool) -> list[Tensor]:
     return [torch.cat(view) for view in zip(*(make_views(batch, layout=layout) for batch in batches), strict=True)]
 
 
-def _interleave_rows(data: Store, seed: int, least_groups: int) -> Store:
+def _interleave_rows(data: Store, least_groups: int) -> Store:
     """Shuffle the rows so that any first ones hold as many groups as they can, and the classes evenly.
 
     The result has `groups`.
     """
     keys = data.order_by_digest()
-    data = data.subset(keys[torch.randperm(len(data), generator=torch.Generator().manual_seed(seed))])
+    data = data.subset(keys[torch.randperm(len(data), generator=torch.Generator().manual_seed(0))])
     if data.signals.groups is None or len(data.gather("groups").unique()) < least_groups:
         data = data.with_columns(groups=None).with_groups()
     turns = count_earlier(data.gather("groups"))

@@ -123,7 +123,7 @@ class Patch(Detector):
 
     def _cluster_patches(self, data: Store) -> list[Prototypes]:
         layers = data.only(Need.NOTHING, self.taps).take(slice(None)).taps[PATCHES.key]
-        random, found = torch.Generator().manual_seed(self.context.seed), []
+        random, found = torch.Generator().manual_seed(0), []  # the same images then give the same verdicts
         for layer in layers if self.detail_ else layers[-1:]:
             drawn = torch.randperm(layer.shape[:3].numel(), generator=random)[:_MOST_PATCHES]
             parts = data.gather("groups")[drawn // layer.shape[1:3].numel()] % _PARTS
