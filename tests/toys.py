@@ -65,3 +65,10 @@ def classifier():
         net.head.weight.copy_(20 * means)
         net.head.bias.copy_(-10 * means.square().sum(1))
     return net
+
+
+def monitor(detectors=None, **settings):
+    """An unfitted monitor of `classifier`."""
+    from whyood import Monitor
+
+    return Monitor(classifier(), detectors, preprocess=PREPROCESS, **settings)

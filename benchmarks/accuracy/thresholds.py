@@ -56,7 +56,7 @@ def detectors():
     pools = [pool for name, pool in read_pools().items() if name in _PHOTOGRAPHS[1:]]
     rows = (
         [", ".join(names), *describe([measure_rate(*draw(p, 100, seed), names) for p in pools for seed in range(6)])]
-        for names in (["knn"], ["mds"], ["energy"], ["vim"], ["auto", "knn:k=10", "fdbd"])
+        for names in (["knn"], ["mds"], ["energy"], ["auto", "knn:k=10", "fdbd"])
     )
     print_table("Detectors|Draws|False alarms|Deviation", rows)
 

@@ -33,6 +33,9 @@ def _command_lines(size, out):
         "explain IMAGE": ["explain", monitor, image, "-o", out / "why.html"],
         "explain": ["explain", monitor, "-o", out / "learned.html"],
         "recalibrate --false-alarm": ["recalibrate", monitor, "--false-alarm", "0.1"],
+        "update --normal": ["update", monitor, "--normal", odd, "-o", out / "updated"],
+        "update --ood": ["update", monitor, "--ood", odd, "-o", out / "updated"],
+        "export": ["export", monitor, "-o", out / "monitor.onnx"],
         "evaluate": ["evaluate", "--train", normal, "--id", new, "--ood", odd, "-o", out / "evaluation"],
         "perturb --perturbation blur --most 10": [
             *("perturb", "--train", normal, "--id", new, "--perturbation", "blur", "--most", "10")
@@ -63,7 +66,7 @@ def _calls(size, out):
     from whyood.evaluation import evaluate
 
     normal, new, odd = _sets(size)
-    monitor, guard = Monitor(), Monitor(detectors="auto:local=false")
+    monitor, guard = Monitor(), Monitor(detectors="auto:local=false", precision="float32")
     features = np.random.default_rng(0).normal(size=(1 if size == "small" else 20_000, 384)).astype(np.float32)
     yield "Monitor.fit", lambda: monitor.fit(normal)
     yield "Monitor.score", lambda: monitor.score(new)
@@ -75,6 +78,7 @@ def _calls(size, out):
     yield "Monitor.save", lambda: monitor.save(out / "monitor")
     yield "Monitor.load", lambda: Monitor.load(out / "monitor")
     yield "Monitor.recalibrate", lambda: monitor.recalibrate(new, false_alarm=0.1)
+    yield "Monitor.update(ood=)", lambda: monitor.update(ood=odd)
     guard.fit(normal).score(features=features[:1])
     yield "Monitor.score(features=)", lambda: guard.score(features=features)
     bank = np.resize(features, (max(100, len(features)), 384))

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import Compose, Normalize, ToTensor
 
+from tests import toys
 from tests.evaluation.layouts import picture
 from whyood.detectors import Detector
 from whyood.ensemble.ensemble import Ensemble
@@ -75,7 +76,7 @@ def test_the_command_ranks_detectors_and_writes_tables_that_agree(whyood, folder
     assert [line.split()[0] for line in out.splitlines()[1:]] == summary.detector.tolist()
     assert summary.auroc.is_monotonic_decreasing and summary.auroc[0] == 1
     page = (tmp_path / "report.html").read_text()
-    assert page.count('class="plot"') == 3 and "&lt;script&gt;$x^$" in page and "<script>" not in page
+    assert page.count('class="plot"') == 6 and "&lt;script&gt;$x^$" in page and "<script>" not in page
 
 
 def test_group_figures_are_plain_means_over_sets():
@@ -171,9 +172,26 @@ def test_an_interrupted_run_resumes_to_the_same_curves(folders, model, tmp_path,
     whole = run()
     monkeypatch.setattr(fitted_run, "_WORTH_KEEPING", seconds)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        calls = counted(patch, Ensemble, "score", lambda *_: 1 / (4 - len(calls)))
+        calls = counted(patch, Ensemble, "add_logits_if_read", lambda *_: 1 / (4 - len(calls)))
         run(resume=tmp_path)
-    scored, fits = counted(monkeypatch, Ensemble, "score"), counted(monkeypatch, Ensemble, "fit")
+    scored, fits = counted(monkeypatch, Ensemble, "add_logits_if_read"), counted(monkeypatch, Ensemble, "fit")
     pd.testing.assert_frame_equal(run(resume=tmp_path), whole)
     assert (len(scored), len(fits)) == (11 - 4, refits)
     assert not run(resume=tmp_path, seed=1).equals(whole)
+
+
+def test_the_accuracy_of_kept_images_and_each_detectors_cost(normal_folder, tmp_path):
+    test, odd = toys.write_folder(tmp_path / "test", 60, 500), toys.pictures(20, 0, ["odd"])[0]
+    model = {"model": toys.classifier(), "preprocess": toys.PREPROCESS}
+    result = evaluate(normal_folder, test, {"odd": odd}, detectors=["knn:k=3", "msp", "gram"], **model)
+    kept = result.kept.set_index(["detector", "set"])
+    assert kept.loc["knn", "odd"][["images", "of_all", "coverage", "of_kept"]].tolist() == [80, 0.75, 57 / 80, 1]
+    assert kept.loc["knn", "odd"].aurc == pytest.approx(sum(n / (60 + n) for n in range(1, 21)) / 80)
+    assert kept.loc["msp", "odd"].of_kept == pytest.approx(kept.loc["msp", "odd"].by_softmax, abs=0.02)
+    curve = result.risk_coverage.query("detector == 'knn' and set == 'odd'")
+    assert curve.iloc[-1][["coverage", "risk"]].tolist() == [1, 0.25] and not curve.query("coverage <= 0.75").risk.any()
+    costs = result.costs.set_index("detector")
+    assert costs.needs.to_dict() == {"knn": "features", "msp": "logits", "gram": "labels, inner layers"}
+    assert (costs[["fit_seconds", "ms_per_image"]] > 0).all(axis=None)
+    result.report(tmp_path / "report.html")
+    assert (tmp_path / "report.html").read_text().count("Risk-coverage curves") == 2

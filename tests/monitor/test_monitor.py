@@ -8,15 +8,12 @@ from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
 from tests import toys
+from tests.toys import monitor as toy
 from whyood import Monitor, WhyoodError
 from whyood.detectors import KNN
 from whyood.errors import NotFittedError, UsageError
 
 COLUMNS = ["path", "score", "p_value", "is_ood", "predicted_class", "reason", "error"]
-
-
-def toy(detectors=None, **settings):
-    return Monitor(toys.classifier(), detectors, preprocess=toys.PREPROCESS, **settings)
 
 
 def test_the_table(toy_monitor, new_folder):
@@ -66,7 +63,7 @@ def test_the_fit_depends_on_the_seed_and_not_on_the_order():
     assert scores(1, 0) != pytest.approx(scores(1, 1), rel=1e-4)
 
 
-@pytest.mark.parametrize("detectors", [["knn:k=1"], ["knn:k=1", "mds", "energy"]])
+@pytest.mark.parametrize("detectors", [["knn:k=1"], ["knn:k=1", "mds", "energy"], ["auto"], ["knn:k=1", "gram"]])
 def test_false_alarms_match_the_rate(detectors):
     """1-NN gives its own images a score of 0, so any leak into the calibration set shows."""
     fresh, rates = toys.pictures(300, 50_000)[0], []

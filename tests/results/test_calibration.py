@@ -68,3 +68,31 @@ def test_the_most_by_chance_matches_a_simulation():
     random = np.random.default_rng(0)
     alarms = (random.random((4000, 200)) > np.sort(random.random((4000, 99)))[:, [-5]]).sum(1)
     assert count_most_by_chance(200, 99, 0.05) == pytest.approx(np.quantile(alarms, 0.975), abs=1)
+
+
+def test_interpolated_p_values_by_hand():
+    calibration = Calibration(np.array([1.0, 2, 4, 8]), interpolated=True)
+    found = calibration.p_values(np.array([0, 1, 1.5, 3, 4, 7, 8, 99]))
+    assert found.tolist() == pytest.approx([1, 1, 0.7, 0.5, 0.4, 0.25, 0.2, 0.2], abs=1e-5)
+    assert (calibration.threshold(0.3), calibration.threshold(0.19)) == (pytest.approx(6), np.inf)
+
+
+@given(st.lists(st.integers(0, 9), min_size=3, max_size=30), st.floats(0.26, 0.7), st.integers(-2, 40))
+def test_an_interpolated_verdict_agrees_with_the_threshold(values, rate, quarter):
+    calibration, score = Calibration(np.sort(np.array(values, float)), interpolated=True), quarter / 4 + 0.013
+    assert (calibration.p_values(np.array([score]))[0] <= rate) == (score > calibration.threshold(rate))
+
+
+def test_thirty_images_meet_a_rate_that_lies_between_their_steps():
+    normal = np.sort(np.random.default_rng(0).normal(size=(4000, 30)))
+    rates = [stats.norm.sf([Calibration(row, False, between).threshold(0.05) for row in normal]) for between in (0, 1)]
+    assert np.mean(rates, 1) == pytest.approx([1 / 31, 0.046], abs=0.003)
+
+
+def test_each_group_weighs_the_same():
+    scores, groups = np.array([1.0, 2, 3, 4, 5, 6, 10, 20]), np.array([0] * 6 + [1, 2])
+    calibration = Calibration.of_groups(scores, groups, 3, interpolated=True)
+    assert calibration.scores.tolist() in ([3, 10, 20], [4, 10, 20])
+    assert calibration.describe_beyond(20) is None
+    assert calibration.describe_beyond(20.1) == "just beyond all 8 normal images"
+    assert calibration.describe_beyond(35) == "beyond all 8 normal images, and 2.5 times as far out as the furthest"

@@ -60,6 +60,7 @@ class Stored:
     options: dict = field(default_factory=dict)
     toy_model: bool = False
     downloads: bool = False
+    updated: bool = False
 
 
 _TOY = {"preprocess": toys.PREPROCESS, "precision": "float32"}
@@ -68,6 +69,7 @@ _SEVERAL = ["auto", "knn:k=3", "mds", "energy", "gram", "code:epochs=2,patterns=
 MONITORS = {
     "several": Stored(toy_images, {"detectors": _SEVERAL, **_TOY}, toy_model=True),
     "guard": Stored(toy_images, _TOY, toy_model=True),
+    "updated": Stored(toy_images, {"detectors": ["auto", "knn:k=3"], **_TOY}, toy_model=True, updated=True),
     "code": Stored(toy_images, {"detectors": "code:epochs=2,traced=4", **_TOY}, toy_model=True),
     "default_float32": Stored(toy_images, {"precision": "float32"}, downloads=True),
     "default_bfloat16": Stored(toy_images, {"precision": "bfloat16"}, downloads=True),
@@ -87,7 +89,10 @@ def write(name):
     normal, labels, new = stored.images()
     monitor = Monitor(**({"model": toys.classifier()} if stored.toy_model else {}), false_alarm=0.1, **stored.options)
     file = FOLDER / f"version_{archive.VERSION}" / f"{name}.whyood"
-    monitor.fit(normal, labels=labels, unseen=True).save(file)
+    monitor.fit(normal, labels=labels, unseen=True)
+    if stored.updated:
+        monitor.update([toys.picture(0, "red").point(lambda value: value // 3)], ood=toys.pictures(5, 0, ["odd"])[0])
+    monitor.save(file)
     monitor.score(new).save(file.with_suffix(".csv"))
 
 

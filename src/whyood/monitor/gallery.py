@@ -18,7 +18,7 @@ _NEIGHBOURS = 4
 _TYPICAL = 8
 _CLASSES_SHOWN = 40
 _GAPS_MEASURED = 200
-_COPY = 0.6  # of the gap; about 1 independent image in 50 is so near
+_COPY = 0.35  # of the gap
 _AT_ONCE = 1024
 
 

@@ -7,6 +7,7 @@ import torch
 from tests.detectors.auto.examples import GRID, features, maps, noise, signals
 from whyood.detectors import Context, Signals, Store
 from whyood.detectors.auto import Auto
+from whyood.detectors.auto.confidence import measure_doubt
 from whyood.detectors.auto.isolation import score_isolation
 from whyood.detectors.auto.settings import AutoSettings
 from whyood.detectors.auto.votes import Votes, apply_kernel, compute_squared_distances
@@ -129,3 +130,15 @@ def test_the_order_of_the_normal_images_does_not_matter():
     train, new = signals(features(LABELS), digests=torch.arange(240) * 7919 % 1009), signals(features([0, 9], seed=1))
     scores = [Auto().fit(train[rows]).score(new) for rows in (torch.arange(240), torch.arange(240).flip(0))]
     assert scores[0] == pytest.approx(scores[1], abs=1e-4)
+
+
+def test_doubt_by_hand():
+    found = measure_doubt(torch.tensor([[4.0, 5]]), torch.tensor([[6.0, 0, 0]]), torch.tensor([1.0, 1]))
+    assert found.tolist() == [pytest.approx([-4, -0.8, -9])]
+
+
+def test_an_image_far_from_all_normal_ones_is_unusual_however_sure_the_classifier_is():
+    logits = 5 * torch.eye(3)[LABELS] + 0.3 * noise(240, 3)
+    fitted = Auto().fit(features=features(LABELS, 0.03).abs(), logits=logits)
+    far = Signals(3 * features([9], 0.03).abs(), torch.tensor([[20.0, 0, 0]]))
+    assert fitted.score(far)[0] > 3 and fitted.reasons(far) == [UNLIKE]

@@ -31,7 +31,6 @@ class ViM(Detector):
 
     needs = Need.FEATURES | Need.HEAD
     compares_classes = True
-    left_out_up_to = 1024
     evidence = "it has features that normal images lack, or little evidence for any known class"
 
     def _check_settings(self) -> None:
