@@ -56,7 +56,7 @@ def main():
         train, *sides = read_task(pipeline, task)
         signals = [side.store.take(slice(None)) for side in sides]
         results[name] = variants(
-            group_images(train, None, 0.05, pipeline.detectors).store, signals, Context(network=pipeline.models.network)
+            group_images(train, None, 0.05, pipeline).store, signals, Context(network=pipeline.models.network)
         )
     print_by_task(results)
 

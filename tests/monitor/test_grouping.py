@@ -8,15 +8,18 @@ import torch
 from tests import toys
 from whyood import Monitor, UsageError
 from whyood.ensemble.detector_set import parse_detectors
+from whyood.ensemble.pipeline import Pipeline
 from whyood.extraction.image_set import ImageSet
+from whyood.extraction.input_rules import InputRules
 from whyood.images import Sample, Source
+from whyood.models.opening import open_models
 from whyood.models.options import ModelOptions
 from whyood.monitor.grouping import group_images
 from whyood.signals.signals import Signals
 from whyood.signals.store import Store
 
 
-def find(features, paths=None, grey=None, asked=None, labelled=False):
+def find(features, paths=None, grey=None, asked=None, labelled=False, model=None):
     """The grouped set. By default the grey copies are unrelated, as those of crops are."""
     random, count = np.random.default_rng(1), len(features)
     paths = paths or [f"all/{row}.png" for row in range(count)]
@@ -30,7 +33,9 @@ def find(features, paths=None, grey=None, asked=None, labelled=False):
     )
     inputs = pa.table({"path": paths, "error": pa.nulls(count, pa.string())})
     images = ImageSet("the set", Store(signals), inputs, tuple(names) if labelled else ())
-    return group_images(images, asked, 0.05, parse_detectors(None, None, ModelOptions()))
+    options = ModelOptions(model=model, preprocess=toys.PREPROCESS)
+    models = open_models(options, with_backbone=model is not None, with_finder=False)
+    return group_images(images, asked, 0.05, Pipeline.of(models, parse_detectors(None, None, options), InputRules()))
 
 
 def videos(count, frames, step=0.2):
@@ -94,6 +99,12 @@ def test_classes_of_independent_images_are_no_groups(classes, size, spread):
     found = find(clusters(classes, size, spread), in_folders(classes, size), labelled=True)
     assert_groups_of(1, found)
     assert len(found.labels) == classes
+
+
+def test_small_tight_folders_are_groups_unless_they_are_the_models_classes():
+    features, paths = clusters(30, 5, 0.3), in_folders(30, 5)
+    assert_groups_of(5, find(features, paths, labelled=True))
+    assert_groups_of(1, find(features, paths, labelled=True, model=toys.Net(30)))
 
 
 @pytest.mark.parametrize(("kinds", "size"), [(1, 60), (3, 7)])

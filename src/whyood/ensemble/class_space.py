@@ -65,6 +65,13 @@ def uses_model_head(labels: Sequence[str], backbone: Backbone | None, options: M
     return len(match_labels(labels, backbone.names)) == len(labels) > outputs / 2
 
 
+def are_model_classes(labels: Sequence[str], backbone: Backbone | None) -> bool:
+    """Tell whether the labels are as many as the model's own classes, or all name one."""
+    if backbone is None or backbone.network.head is None or len(labels) < 2:
+        return False
+    return len(labels) in (len(backbone.network.head), len(match_labels(labels, backbone.names)))
+
+
 def may_have_seen(labels: Sequence[str], models: Models, *, needed: bool) -> bool:
     """Tell whether the model may have memorised the user's images: its weights are local, or its head is used."""
     backbone = models.backbone

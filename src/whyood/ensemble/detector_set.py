@@ -104,7 +104,8 @@ def resolve_detectors(detectors: DetectorSet, models: Models, *, guarding: bool)
     if network is None:
         return detectors
     default = detectors.scoring.get(DEFAULT_DETECTOR)
-    is_guard = not network.stages or (guarding and detectors.is_default and network.head is not None)
+    is_unnamed = detectors.is_default or DEFAULT_DETECTOR in detectors.optional
+    is_guard = not network.stages or (guarding and is_unnamed and network.head is not None)
     if default and default.spec == DEFAULT_DETECTOR and is_guard:
         detectors = replace(detectors, scoring={**detectors.scoring, DEFAULT_DETECTOR: create_detector(GUARD_DETECTOR)})
     for name, detector in detectors.members.items():

@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from whyood.ensemble.detector_set import DetectorSet
+from whyood.ensemble.class_space import are_model_classes
+from whyood.ensemble.pipeline import Pipeline
 from whyood.errors import UsageError
 from whyood.extraction.image_set import ImageSet
 from whyood.images.sources import STRETCHES, Column
@@ -31,23 +32,25 @@ _NAME_WORDS = 3
 _WORD = re.compile(r"[^\W_]+")
 
 
-def group_images(images: ImageSet, asked: Column | None, rate: float, detectors: DetectorSet) -> ImageSet:
+def group_images(images: ImageSet, asked: Column | None, rate: float, pipeline: Pipeline) -> ImageSet:
     """Return a whole set with its groups, and without labels that only repeat them.
 
     Args:
         images: The set, with any groups that the user gave.
         asked: The user's `groups`.
         rate: The false-alarm rate, which says how many groups are enough.
-        detectors: Those of the run. Features are compared only if they score by them.
+        pipeline: What read the set. Features are compared only if its detectors score by them.
 
     Raises:
         UsageError: The images show a few scenes, and only the user knows whether new ones will show the same.
     """
     paths = images.list_column("path")
     order = torch.tensor(sorted(range(len(paths)), key=lambda row: split_numbers(paths[row])))
-    store = images.store if detectors.reads_backbone else images.store.with_columns(features=None)
+    store = images.store if pipeline.detectors.reads_backbone else images.store.with_columns(features=None)
     search = _Search(images.name, store.subset(order), [paths[row] for row in order.tolist()], count_needed(rate))
-    groups = torch.from_numpy(search.find_groups(asked if isinstance(asked, str) else None))[order.argsort()]
+    has_classes = are_model_classes(images.labels, pipeline.models.backbone)
+    found = search.find_groups(asked if isinstance(asked, str) else None, folders_are_classes=has_classes)
+    groups = torch.from_numpy(found)[order.argsort()]
 
     store = images.store.with_columns(groups=_number_by_content(groups, images.store))
     images = replace(images, store=store, related=search.related, in_stretches=search.in_stretches)
@@ -71,7 +74,7 @@ class _Search:
         self._folders = _number(["/".join(parts[:-1]) for parts in self._names])
         self.related, self.in_stretches = "near-duplicates", False
 
-    def find_groups(self, asked: str | None) -> np.ndarray:
+    def find_groups(self, asked: str | None, *, folders_are_classes: bool) -> np.ndarray:
         """Return each row's group."""
         if asked == "none":
             self.related = "equal images"
@@ -82,7 +85,8 @@ class _Search:
         if self._store.signals.groups is not None:
             self.related = "the groups given"
             return _join(groups, self._store.gather("groups").numpy())
-        if (by_name := self._group_by_names()) is not None:
+        fewest = max(self._needed, _count(self._folders) + 1 if folders_are_classes else 0)
+        if (by_name := self._group_by_names(fewest)) is not None:
             groups = _join(groups, by_name)
         groups = self._group_by_order(groups)
         different = len(self._store.gather("digests").unique())
@@ -102,11 +106,11 @@ class _Search:
                 groups[rows] = groups.max() + 1 + within.numpy()
         return groups
 
-    def _group_by_names(self) -> np.ndarray | None:
-        """Return the coarsest of the ways to sort the names whose parts are each a few images of one thing."""
+    def _group_by_names(self, fewest: int) -> np.ndarray | None:
+        """Sort the names into the `fewest` parts or more, each a few images of one thing, in the coarsest such way."""
         for parts, related in sorted(self._list_name_parts(), key=lambda way: _count(way[0])):
             sizes = np.bincount(parts)
-            are_small = len(sizes) >= self._needed and np.median(sizes[parts]) <= _MOST_COPIES
+            are_small = len(sizes) >= fewest and np.median(sizes[parts]) <= _MOST_COPIES
             if are_small and len(sizes) < len(parts) and self._likeness.measure_tightness(parts) < _TIGHT:
                 self.related = related
                 return parts

@@ -272,7 +272,7 @@ class Monitor:
         else:
             source = open_calibration(images, groups, rate, preprocessed=preprocessed)
             pipeline = self._open_pipeline(explaining=False)
-            fresh = group_images(pipeline.read_for_scoring(source), groups, rate, pipeline.detectors)
+            fresh = group_images(pipeline.read_for_scoring(source), groups, rate, pipeline)
             fitted = recalibrate_monitor(fitted, fresh, rate, None if force else self.false_alarm)
         return self._take_over(fitted, rate, fresh)
 

@@ -64,10 +64,10 @@ class FitReader:
         models, detectors, trusted = pipeline.models, pipeline.detectors, self.unseen or held is not None
         if not trusted and models.backbone and models.backbone.origin.local:  # known before any image is read
             raise _make_seen_error(source)
-        normal = group_images(pipeline.read_for_fitting(source, thumbnails=thumbnails), word, self.rate, detectors)
+        normal = group_images(pipeline.read_for_fitting(source, thumbnails=thumbnails), word, self.rate, pipeline)
         if not trusted and may_have_seen(normal.labels, models, needed=detectors.needs_classes):
             raise _make_seen_error(source)
-        fresh = group_images(pipeline.read_for_scoring(held), word, self.rate, detectors) if held else None
+        fresh = group_images(pipeline.read_for_scoring(held), word, self.rate, pipeline) if held else None
         return FitSets(pipeline, normal, preview, fresh, pipeline.read_for_fitting(examples) if examples else None)
 
     def read_outputs(self, features: Array | None, logits: Array | None) -> FitSets:
@@ -84,7 +84,7 @@ class FitReader:
             detectors = parse_detectors(GUARD_DETECTOR, None, self.options)
         outputs = read_outputs(detectors, features, logits, self.labels, self.groups)
         pipeline = Pipeline.of(Models(self.options), detectors, InputRules())
-        return FitSets(pipeline, group_images(outputs, self.groups, self.rate, detectors))
+        return FitSets(pipeline, group_images(outputs, self.groups, self.rate, pipeline))
 
 
 def open_calibration(images: Images, groups: Column | None, rate: float, *, preprocessed: bool | None) -> Source:

@@ -55,7 +55,7 @@ class Screening:
         """Judge every image of the previewed source, and explain `explain` of the flagged ones."""
         source = preview.source
         images = self.pipeline.read_for_fitting(source, thumbnails=self.thumbnails)
-        images = group_images(images, groups, self.rate, self.pipeline.detectors)
+        images = group_images(images, groups, self.rate, self.pipeline)
         store = images.store
         require_images(images.name, len(store), count_groups(store), LEAST_GROUPS)
         folds = _split_into_folds(store, self.seed)

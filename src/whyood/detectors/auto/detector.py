@@ -83,7 +83,9 @@ class Auto(Detector):
     def _weigh_regions(self) -> float:
         """Return the log weight of the most unusual region: higher where the normal images all look alike."""
         # Classes that differ in layout rather than in content are shapes, whose parts vary freely.
-        uniformity = 0.0 if self.whole.classes_ and self.whole.layout_ else self.whole.narrowness_
+        # A classifier's features make the images of a class look alike, whether they do or not.
+        is_varied = self.logits_ or (self.whole.classes_ and self.whole.layout_)
+        uniformity = 0.0 if is_varied else self.whole.narrowness_
         varied, uniform = self.constants.region_if_varied, self.constants.region_if_uniform
         return varied + uniformity * (uniform - varied)
 
