@@ -10,6 +10,9 @@ from tests.support import data
 
 Ran = namedtuple("Ran", "status out err")
 
+# Tests also download through timm and transformers, whose client fails on a timeout of over 24 days.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 86_400))
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 

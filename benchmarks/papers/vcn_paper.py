@@ -33,7 +33,7 @@ def supervised(measured):
             hard = [row[f"balanced_accuracy_{split}"] for row, split in product(own, ("train", "test"))]
             theirs = papers.SUPERVISED[group].get(embedder, (None,) * 4)
             soft = [" / ".join(map(beside, row[["auroc_test", "average_precision_test", "f1_test"]])) for row in own]
-            rows.append([f"`{embedder}`", *map(beside, hard, theirs), *soft])
+            rows.append([f"`{embedder}`", *map(beside, hard, theirs, strict=False), *soft])
         parts += [f"**{group.title()}: {pair[0]} against {pair[1]}**, {sizes(measured(f'{group}-pair'))}."]
         parts += [table(header, rows)]
     tables = "\n\n".join(parts)
@@ -90,7 +90,7 @@ def all_pairs(size, measured):
         rows.append([f"**Mean of {len(own)} {group} pairs**", *(f"**{value:.1f}**" for value in own.mean())])
         rows += [[" against ".join(pair), *map(beside, values)] for pair, values in own.iterrows()]
     vocabularies = [
-        [name, *map(beside, own["graph2vec"][list(GROUPS)], papers.VOCABULARIES[name])]
+        [name, *map(beside, own["graph2vec"][list(GROUPS)], papers.VOCABULARIES[name], strict=False)]
         + [beside(own[column]) for column in product(("size", "relations"), GROUPS)]
         for name, own in by_vocabulary.iterrows()
     ]
@@ -123,7 +123,9 @@ def groups(size, measured):
     for row in measured("wordnet").itertuples():
         theirs = papers.WORDNET[row.scorer, row.split] if row.embedder == "graph2vec" else (None,) * 4
         ours = [100 * getattr(row, column) for column in columns]
-        rows.append([f"`{row.embedder}`", row.scorer, f"{row.split} ({row.images})", *map(beside, ours, theirs)])
+        rows.append(
+            [f"`{row.embedder}`", row.scorer, f"{row.split} ({row.images})", *map(beside, ours, theirs, strict=False)]
+        )
     return f"""\
 ## WordNet groups
 

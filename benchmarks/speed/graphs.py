@@ -1,10 +1,11 @@
 """The embedders beside karateclub's, and their memory, on random concept graphs that the tests use too."""
 
 import resource
+import sys
 import time
 
 from benchmarks.common.timing import seconds
-from tests.support.graphs import scenes
+from tests.support.graphs import import_karateclub, scenes
 from whyood.graphs import EMBEDDERS
 
 # How many graphs karateclub gets at 80 and at 1,203 concepts. Its Wavelet needs over 24 GiB for one large graph.
@@ -26,8 +27,8 @@ def rate(job, count):
 
 def speed():
     """Both sides fit and embed graphs in their own type. The learned embedders get the same graphs on both."""
-    import karateclub
-
+    karateclub = import_karateclub()
+    can_train = sys.modules["gensim.models.doc2vec"].Doc2Vec is not None
     for column, n_concepts in enumerate((80, 1203)):
         graphs = scenes(10_000, n_concepts, seed=column, least=2)
         for name, counts in PEER_GRAPHS.items():
@@ -35,7 +36,7 @@ def speed():
             own = graphs[:count] if "2vec" in name else graphs
             ours = max(rate(lambda k=kind, g=own: k().fit_transform(g), len(own)) for _ in range(2))
             line = f"{n_concepts:5} {name:10} {ours:9,.0f} graphs/s"
-            if count:
+            if count and (can_train or "2vec" not in name):
                 peer, given = getattr(karateclub, kind.__name__)(), [graph.to_networkx() for graph in graphs[:count]]
                 theirs = rate(lambda p=peer, g=given: p.fit(g), count)
                 line += f"  karateclub {theirs:7.1f}  {ours / theirs:9,.1f}x"

@@ -52,7 +52,7 @@ def resnet():
     """ResNet-50, on 300 + 150 + 150 images of some development tasks: the change in each detector's AUROC."""
     changes, development = {}, tasks.development()
     for name in ("living room", "rooms", "dogs", "CIFAR", "digits", "drawn defects"):
-        train, *sides = map(spaced, development[name], (300, 150, 150))
+        train, *sides = map(spaced, development[name], (300, 150, 150), strict=True)
         found = []
         for precision in ("float32", "int8"):
             monitor = Monitor(RESNET, ["auto", "knn:k=10", "mds", "energy", "code"], precision=precision)

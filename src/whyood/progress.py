@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_bars: ContextVar["Progress | None"] = ContextVar("bars", default=None)
+_bars: ContextVar[Progress | None] = ContextVar("bars", default=None)
 
 
 @contextmanager

@@ -3,19 +3,17 @@
 import inspect
 import runpy
 import sys
+from annotationlib import Format
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import wraps
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from whyood.errors import UsageError, WhyoodError, first_line
 from whyood.io.atomic import expand_home
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 def require_known(names: Iterable[str], known: Collection[str], owner: str, noun: str) -> None:
@@ -27,9 +25,10 @@ def require_known(names: Iterable[str], known: Collection[str], owner: str, noun
             raise UsageError(f"{owner} has no {noun} {name!r}; {hint}")
 
 
-def suggest_keywords(function: Callable[P, R]) -> Callable[P, R]:
+def suggest_keywords[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Make a public function answer a mistyped keyword with a UsageError that suggests the right one."""
-    known = [name for name in inspect.signature(function).parameters if name not in ("self", "cls")]
+    parameters = inspect.signature(function, annotation_format=Format.STRING).parameters
+    known = [name for name in parameters if name not in ("self", "cls")]
     owner = function.__qualname__.removesuffix(".__init__")
 
     @wraps(function)

@@ -1,10 +1,7 @@
 """The interface through which independent pieces of work are sent to a cluster."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol, TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
+from typing import Protocol
 
 
 class Workers(Protocol):
@@ -14,7 +11,7 @@ class Workers(Protocol):
     def device(self) -> str:
         """Where the workers run models: "cpu" or "cuda"."""
 
-    def map(self, work: Callable[[T], R], tasks: Iterable[T], device: str = "cpu") -> Iterator[R]:
+    def map[T, R](self, work: Callable[[T], R], tasks: Iterable[T], device: str = "cpu") -> Iterator[R]:
         """Yield `work(task)` for each task, in order, reading only some tasks ahead.
 
         All three are pickled. A worker keeps `work` between tasks, and a task may run again after a failure. An

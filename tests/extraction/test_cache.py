@@ -75,7 +75,7 @@ def test_another_detector_or_rate_reruns_no_model(normal_folder, ran):
 def test_cached_signals_are_the_same_to_the_bit(new_folder, ran):
     first, again = (read(new_folder, ["code", "auto"]) for _ in range(2))
     assert ran() == 40
-    assert all(map(torch.equal, first.list_model_outputs(), again.list_model_outputs()))
+    assert all(map(torch.equal, first.list_model_outputs(), again.list_model_outputs(), strict=True))
     assert torch.equal(first.pixels, again.pixels) and list(first.thumbnails) == list(again.thumbnails)
 
 

@@ -6,13 +6,11 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from tests.support.graphs import scenes
+from tests.support.graphs import import_karateclub, scenes
 from whyood import graphs as ours
 
-karateclub = pytest.importorskip(
-    "karateclub",
-    reason="needs karateclub, installed as in .ci",
-)
+karateclub = import_karateclub()
+pytestmark = pytest.mark.skipif(karateclub is None, reason="needs karateclub, installed as in .ci")
 
 
 def theirs(name, graphs):

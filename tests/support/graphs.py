@@ -1,5 +1,11 @@
 """Random concept graphs."""
 
+import sys
+from collections import namedtuple
+from importlib import import_module
+from importlib.util import find_spec
+from types import SimpleNamespace
+
 import numpy as np
 
 from whyood.graphs import ConceptGraph
@@ -19,3 +25,13 @@ def scene(random, n_concepts, most=12, least=0, faint=0, **options):
 def scenes(count, n_concepts, seed=0, **options):
     random = np.random.default_rng(seed)
     return [scene(random, n_concepts, **options) for _ in range(count)]
+
+
+def import_karateclub():
+    """Import the peer, or return None. Where gensim has no build, a stand-in lets all but its training run."""
+    if not find_spec("karateclub"):
+        return None
+    if "gensim" not in sys.modules and not find_spec("gensim"):
+        stand_in = SimpleNamespace(Doc2Vec=None, Word2Vec=None, TaggedDocument=namedtuple("Document", "words tags"))
+        sys.modules |= {f"gensim{part}": stand_in for part in ("", ".models", ".models.doc2vec", ".models.word2vec")}
+    return import_module("karateclub")

@@ -103,7 +103,7 @@ def check_folder(folder: Path | None, inputs: Iterable[Any]) -> None:
         check_outputs({folder / name: kind for name, kind in _FILES.items()}, inputs)
 
 
-def write_outcome(outcome: "Outcome", folder: Path | None) -> None:
+def write_outcome(outcome: Outcome, folder: Path | None) -> None:
     """Write the tables and the report, and print the main table."""
     if folder is not None:
         outcome.save(folder)

@@ -62,7 +62,7 @@ def recalibrate(
     _save(loaded.recalibrate(images, false_alarm=false_alarm, groups=groups, force=force), output or monitor)
 
 
-def _save(monitor: "Monitor", path: Path) -> None:
+def _save(monitor: Monitor, path: Path) -> None:
     monitor.save(path)
     show_facts(monitor)
     for name, change in monitor.changes_.items():

@@ -84,7 +84,7 @@ class Models:
         """Return the options as keywords for the Python interface."""
         return {name: value for name, value in vars(self).items() if name not in without}
 
-    def load(self, path: Path, detectors: list[str] | None = None) -> "Monitor":
+    def load(self, path: Path, detectors: list[str] | None = None) -> Monitor:
         """Load a saved monitor with these options."""
         from whyood.monitor import Monitor
 
@@ -118,14 +118,14 @@ class Fitting:
     thumbnails: Annotated[bool, FittingOption(help="Keep small pictures of normal images, for explanations.")] = True
     seed: Seed = 0
 
-    def make_monitor(self, models: Models) -> "Monitor":
+    def make_monitor(self, models: Models) -> Monitor:
         """Make an unfitted monitor with these options."""
         from whyood.monitor import Monitor
 
         settings = {name: getattr(self, name) for name in ("false_alarm", "seed", "context", "thumbnails")}
         return Monitor(detectors=self.detector, **settings, **vars(models))
 
-    def fit_monitor(self, models: Models, normal: str) -> "Monitor":
+    def fit_monitor(self, models: Models, normal: str) -> Monitor:
         """Make a monitor, and fit it on the images `normal`."""
         settings = {name: getattr(self, name) for name in ("labels", "groups", "calibration", "unseen", "ood", "catch")}
         return self.make_monitor(models).fit(normal, **settings)

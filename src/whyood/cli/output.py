@@ -24,7 +24,7 @@ SOME_UNREADABLE, TOO_MANY_FLAGGED = 3, 4
 OutputOption = partial(Option, rich_help_panel="Results")
 
 
-def show_facts(monitor: "Monitor") -> None:
+def show_facts(monitor: Monitor) -> None:
     """Print what a monitor was fitted on and with."""
     print_message("\n".join(f"{name}: {fact}" for name, fact in monitor.facts_.items()))
 
@@ -75,12 +75,12 @@ class Output:
 
         return MOST_EXPLAINED if self.report else 0
 
-    def score_and_write(self, monitor: "Monitor", source: "Source") -> "Results":
+    def score_and_write(self, monitor: Monitor, source: Source) -> Results:
         """Score, writing rows to the table's file as they come. The file takes its name once it has them all."""
         from whyood.io.write_tables import open_table_writer
         from whyood.results.table import make_schema
 
-        def score(write: Callable[[Any], None] | None = None) -> "Results":
+        def score(write: Callable[[Any], None] | None = None) -> Results:
             return monitor.score(
                 source, false_discovery=self.false_discovery, write=write, explain=self.count_explained()
             )
@@ -90,7 +90,7 @@ class Output:
         with open_table_writer(self.output, make_schema(monitor.columns_)) as write:
             return score(write)
 
-    def _print_table(self, results: "Results") -> None:
+    def _print_table(self, results: Results) -> None:
         from whyood.io.write_tables import write_table
 
         table = results.to_arrow()
@@ -100,7 +100,7 @@ class Output:
         with standard_output():
             write_table(table, None)
 
-    def finish(self, results: "Results", source: "Source", unreadable_before: int = 0) -> None:
+    def finish(self, results: Results, source: Source, unreadable_before: int = 0) -> None:
         """Print the table and the summary, write the report and the copies, and set the exit status.
 
         A step that fails stops no other: the first error is raised at the end.

@@ -42,7 +42,7 @@ def _is_score_table(file: Path, start: bytes) -> bool:
             names = pq.read_schema(file).names
         else:
             names = list(json.loads(line)) if line.startswith("{") else next(csv.reader([line]))
-    except (pa.ArrowException, ValueError, csv.Error):
+    except pa.ArrowException, ValueError, csv.Error:
         return False
     return names == make_schema(list_detectors(names)).names
 

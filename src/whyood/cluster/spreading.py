@@ -5,16 +5,13 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import ray
 from ray import cloudpickle
 
 from whyood.cluster.shipping import pack_work
 from whyood.errors import UsageError, WhyoodError, first_line
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _TASKS_EACH = 8  # under way for each core or GPU
 _MOST_TASKS = 2048
@@ -37,14 +34,14 @@ class RayWorkers:
     device: str = "cpu"
 
     @classmethod
-    def for_device(cls, device: str) -> "RayWorkers":
+    def for_device(cls, device: str) -> RayWorkers:
         """Use the cluster's GPUs if it has any, unless the user's `device` is "cpu"."""
         kind, has_gpus = str(device).partition(":")[0], ray.cluster_resources().get("GPU", 0) >= 1
         if kind == "cuda" and not has_gpus:
             raise UsageError("the Ray cluster has no GPU: leave --device out")
         return cls("cuda" if has_gpus and kind != "cpu" else "cpu")
 
-    def map(self, work: Callable[[T], R], tasks: Iterable[T], device: str = "cpu") -> Iterator[R]:
+    def map[T, R](self, work: Callable[[T], R], tasks: Iterable[T], device: str = "cpu") -> Iterator[R]:
         """Yield `work(task)` for each task, in order. Ray runs a task again if its worker or node dies."""
         remote = ray.remote(**_choose_resources(device))(_run_task)
         most_bytes = _measure_object_store() / 2

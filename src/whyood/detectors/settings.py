@@ -89,7 +89,7 @@ def _parse_value(text: str, annotation: Any) -> Any:
                 return _BOOLEANS[text.lower()]
             if option in (int, float):
                 return option(text)
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             continue
     return text
 

@@ -6,7 +6,7 @@ Totals are float64. The work within one batch is done in the precision of its ro
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -21,12 +21,13 @@ _BLOCK = 256
 _WIDEST = 8192  # a covariance is then 0.5 GB
 _SHARD_BYTES = 96 << 20  # several times a covariance, which has to come back
 
-S = TypeVar("S", "Means", "Moments", "Ranges", "Percentile")
 UpdateArguments = tuple[Any, ...]
 """The arguments of one `update`, rows first."""
 
 
-def accumulate(kind: type[S], batches: Iterable[UpdateArguments], workers: Workers | None = None) -> S:
+def accumulate[S: (Means, Moments, Ranges, Percentile)](
+    kind: type[S], batches: Iterable[UpdateArguments], workers: Workers | None = None
+) -> S:
     """Compute a statistic of all the batches. With `workers`, each takes a shard of them."""
     total = kind()
     if workers:
@@ -130,7 +131,7 @@ class Means:
             self._sums.add(classes, sums)
         return self
 
-    def merge(self, other: "Means") -> Self:
+    def merge(self, other: Means) -> Self:
         """Add all that another has seen.
 
         Args:
@@ -201,7 +202,7 @@ class Moments:
             self._scatter[start:end, :end] += apply_linear(columns[start:end], columns[:end])
         return self
 
-    def merge(self, other: "Moments") -> Self:
+    def merge(self, other: Moments) -> Self:
         """Add all that another has seen.
 
         Args:
@@ -259,7 +260,7 @@ class Ranges:
         """
         return self._widen(torch.zeros(len(rows), dtype=torch.int64) if labels is None else labels, rows, rows)
 
-    def merge(self, other: "Ranges") -> Self:
+    def merge(self, other: Ranges) -> Self:
         """Add all that another has seen.
 
         Args:
@@ -310,7 +311,7 @@ class Percentile:
         self._counts[: len(counts)] += counts
         return self
 
-    def merge(self, other: "Percentile") -> Self:
+    def merge(self, other: Percentile) -> Self:
         """Add all that another has seen.
 
         Args:

@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
 
 from whyood.detectors import DETECTORS, Detector, create_detector
 from whyood.errors import UnsuitedError, UsageError
@@ -14,7 +13,7 @@ from whyood.signals.signals import Need, Tap
 
 log = logging.getLogger(__name__)
 
-Detectors: TypeAlias = str | Detector | Sequence[str | Detector]
+type Detectors = str | Detector | Sequence[str | Detector]
 """One detector or several, each a `Detector` or a name with any settings, such as "knn:k=10"."""
 
 DEFAULT_DETECTOR = "auto"
@@ -57,12 +56,12 @@ class DetectorSet:
         """Whether any scoring detector learns from unusual examples itself."""
         return any(detector.accepts_ood for detector in self.scoring.values())
 
-    def leave_out(self, name: str, reason: str) -> "DetectorSet":
+    def leave_out(self, name: str, reason: str) -> DetectorSet:
         """Return the set without an optional detector. `reason` completes "<name> ..."."""
         scoring = {other: detector for other, detector in self.scoring.items() if other != name}
         return replace(self, scoring=scoring, left_out={**self.left_out, name: reason})
 
-    def drop_unsuited(self, name: str, error: UnsuitedError) -> "DetectorSet":
+    def drop_unsuited(self, name: str, error: UnsuitedError) -> DetectorSet:
         """Leave a detector out if it is optional, and else raise its `error`."""
         if name not in self.optional or name not in self.scoring:
             raise error
@@ -70,7 +69,7 @@ class DetectorSet:
         log.info("Left out %s: it %s.", name, reason)
         return self.leave_out(name, reason)
 
-    def copy_unfitted(self) -> "DetectorSet":
+    def copy_unfitted(self) -> DetectorSet:
         """Return new detectors with the same settings."""
         return replace(
             self,

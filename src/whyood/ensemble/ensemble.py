@@ -40,12 +40,12 @@ class Ensemble:
         *,
         seed: int = 0,
         keep_images: bool = True,
-    ) -> "Ensemble":
+    ) -> Ensemble:
         """Choose the head, and fit a copy of each of the pipeline's detectors on sets that were read for fitting."""
         space, store = choose_class_space(normal, pipeline.models, needed=pipeline.detectors.needs_classes, seed=seed)
         return cls(pipeline.detectors, space, seed, keep_images).fit_copy(store, pipeline.models, ood)
 
-    def fit_copy(self, store: Store, models: Models, ood: ImageSet | None = None) -> "Ensemble":
+    def fit_copy(self, store: Store, models: Models, ood: ImageSet | None = None) -> Ensemble:
         """Return new detectors in the same class space, fitted on a `store` whose labels index it."""
         detectors, space = self.detectors.copy_unfitted(), self.space
         head = space.head if _reads_logits(detectors) else None
@@ -87,7 +87,7 @@ class Ensemble:
         """Return a store with logits, computed once for all the detectors, if any of them reads those."""
         return store.with_logits(self.space.head) if _reads_logits(self.detectors) else store
 
-    def add_normal(self, signals: Signals) -> tuple["Ensemble", list[str]]:
+    def add_normal(self, signals: Signals) -> tuple[Ensemble, list[str]]:
         """Return an ensemble that has learned that some flagged images are normal, and the detectors that can't."""
         signals, scoring = self.add_logits(signals), {n: d.copy_fitted() for n, d in self.detectors.scoring.items()}
         unable = [name for name, detector in scoring.items() if not detector.add_normal(signals)]
@@ -112,7 +112,7 @@ class Ensemble:
         }
 
     @classmethod
-    def restore(cls, state: dict[str, Any], user_detectors: Detectors | None = None) -> "Ensemble":
+    def restore(cls, state: dict[str, Any], user_detectors: Detectors | None = None) -> Ensemble:
         """Rebuild an ensemble from `state`. A detector that is the user's code must be among `user_detectors`."""
         specs = list_specs(user_detectors)
         classes: Any = tuple(spec if isinstance(spec, type) else type(create_detector(spec)) for spec in specs)

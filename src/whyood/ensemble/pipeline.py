@@ -40,7 +40,7 @@ class Pipeline:
     plan: ExtractionPlan
 
     @classmethod
-    def of(cls, models: Models, detectors: DetectorSet, rules: InputRules) -> "Pipeline":
+    def of(cls, models: Models, detectors: DetectorSet, rules: InputRules) -> Pipeline:
         """Plan the extraction for detectors that suit the models."""
         members, network = detectors.members.values(), models.network
         needs = Need.NOTHING

@@ -60,7 +60,7 @@ class Evaluation(Outcome):
     risk_coverage: pd.DataFrame | None = None
 
     @classmethod
-    def of(cls, sets: Mapping[str, Scores], groups: Mapping[str, str] | None = None, seed: int = 0) -> "Evaluation":
+    def of(cls, sets: Mapping[str, Scores], groups: Mapping[str, str] | None = None, seed: int = 0) -> Evaluation:
         """Evaluate scores that you already have.
 
         Args:

@@ -39,12 +39,12 @@ class SetContents:
     failures: list[tuple[str, str]]
 
     @staticmethod
-    def of(images: ImageSet) -> "SetContents":
+    def of(images: ImageSet) -> SetContents:
         """List the contents of a set that has been read."""
         paths = images.list_column("path")
         return SetContents(images.name, paths, images.store.gather("digests").numpy(), images.failures)
 
-    def refuse_shared(self, other: "SetContents", advice: str = "") -> None:
+    def refuse_shared(self, other: SetContents, advice: str = "") -> None:
         """Raise WhyoodError if an image is also in `other`."""
         shared = np.flatnonzero(np.isin(self.digests, other.digests))
         if len(shared):

@@ -34,7 +34,7 @@ class Checkpoints:
         self.folder = None if folder is None else expand_home(folder)
         self._key = "" if folder is None else hash_settings(version("whyood"), *settings)
 
-    def extend(self, *settings: Any) -> "Checkpoints":
+    def extend(self, *settings: Any) -> Checkpoints:
         """Return checkpoints that depend on these settings as well."""
         return Checkpoints(self.folder, self._key, *settings)
 

@@ -58,14 +58,14 @@ class Extractor:
                 yield plan.stack(records)
                 advance(len(records))
 
-    def _read(self, cache: "_RecordCache | None", sample: Sample) -> Record:
+    def _read(self, cache: _RecordCache | None, sample: Sample) -> Record:
         record = Record(sample)
         self.plan.read(record)
         if cache and record.error is None:
             cache.fill(record)
         return record
 
-    def _prepare(self, cache: "_RecordCache | None", sample: Sample) -> Record:
+    def _prepare(self, cache: _RecordCache | None, sample: Sample) -> Record:
         record = self._read(cache, sample)
         self.plan.prepare(record)
         return record

@@ -35,7 +35,7 @@ class ImageSet:
     """Whether the groups are a few long stretches of recording, each of which holds many different moments."""
 
     @classmethod
-    def collect(cls, source: Source, batches: Iterable[Batch]) -> "ImageSet":
+    def collect(cls, source: Source, batches: Iterable[Batch]) -> ImageSet:
         """Keep all the batches of `source`. Raise WhyoodError if none of its images can be read."""
         growing = GrowingTable(INPUTS)
 
@@ -70,11 +70,11 @@ class ImageSet:
         column = self.inputs[name].filter(self.inputs["error"].is_null())
         return (column if self.store.rows is None else column.take(self.store.rows.numpy())).to_pylist()
 
-    def with_store(self, store: Store) -> "ImageSet":
+    def with_store(self, store: Store) -> ImageSet:
         """Return the same set with some of its rows, or with more columns."""
         return replace(self, store=store)
 
-    def drop_labels(self) -> "ImageSet":
+    def drop_labels(self) -> ImageSet:
         """Return the same set as if it had no labels."""
         return replace(self, labels=(), store=self.store.with_columns(labels=None))
 

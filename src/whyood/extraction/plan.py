@@ -44,7 +44,7 @@ class ExtractionPlan:
     pictures: bool = False
     change: Change | None = None
 
-    def limit_to(self, needs: Need, taps: Sequence[Tap]) -> "ExtractionPlan":
+    def limit_to(self, needs: Need, taps: Sequence[Tap]) -> ExtractionPlan:
         """Return this plan with only some of its outputs."""
         needs &= self.needs
         return replace(self, needs=needs, taps=taps, finder=self.finder if Need.OBJECTS in needs else None)

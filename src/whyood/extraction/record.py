@@ -56,7 +56,7 @@ class Record:
         else:
             setattr(self, output.field, value)
 
-    def copy(self) -> "Record":
+    def copy(self) -> Record:
         """Return a copy to keep. The model's outputs are rows of a whole batch's, which would be kept with them."""
         return replace(
             self,
@@ -74,7 +74,7 @@ class Batch:
     signals: Signals
 
     @classmethod
-    def of(cls, records: list[Record], signals: Signals, not_finite: str) -> "Batch":
+    def of(cls, records: list[Record], signals: Signals, not_finite: str) -> Batch:
         """Make a batch in which each record whose signals hold NaN or infinity has the error `not_finite`."""
         finite = signals.find_finite_rows()
         if finite.all():

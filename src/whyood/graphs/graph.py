@@ -60,7 +60,7 @@ class ConceptGraph:
         weighted: bool = True,
         merge: str = "max",
         one_name: bool = False,
-    ) -> "ConceptGraph":
+    ) -> ConceptGraph:
         """Make the graph that joins every two concepts found in an image.
 
         Args:
@@ -116,7 +116,7 @@ class ConceptGraph:
         threshold: float = 0.5,
         weighted: bool = True,
         merge: str = "max",
-    ) -> "ConceptGraph":
+    ) -> ConceptGraph:
         """As `from_boxes`, for `OBJECT` records such as another graph's."""
         if merge not in ("max", "mean", "sum"):
             raise WhyoodError(f"merge must be max, mean or sum, not {merge!r}")
@@ -159,7 +159,7 @@ class ConceptGraph:
         ends = self.nodes[rows].tolist(), self.nodes[columns].tolist()
         return list(zip(*ends, self.weights[rows, columns].tolist(), strict=True))
 
-    def to_networkx(self, vocabulary: Sequence[str] | None = None, *, isolated: bool = True) -> "nx.Graph":
+    def to_networkx(self, vocabulary: Sequence[str] | None = None, *, isolated: bool = True) -> "nx.Graph":  # noqa: UP037
         """Convert it to a NetworkX graph, which `from_networkx` turns back.
 
         Args:
@@ -175,7 +175,7 @@ class ConceptGraph:
         return to_networkx(self, vocabulary, isolated)
 
     @staticmethod
-    def from_networkx(graph: Any, vocabulary: Sequence[str] | None = None) -> "ConceptGraph":
+    def from_networkx(graph: Any, vocabulary: Sequence[str] | None = None) -> ConceptGraph:
         """Convert any NetworkX graph: empty, disconnected, directed or with parallel edges.
 
         Args:

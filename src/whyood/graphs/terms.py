@@ -17,7 +17,7 @@ class Terms(NamedTuple):
     keys: np.ndarray
     values: np.ndarray
 
-    def merge(self, reduce: np.ufunc = np.add) -> "Terms":
+    def merge(self, reduce: np.ufunc = np.add) -> Terms:
         """Add up the terms of the same graph and feature."""
         order = np.lexsort((self.keys, self.rows))
         rows, keys = self.rows[order], self.keys[order]
@@ -27,7 +27,7 @@ class Terms(NamedTuple):
         return Terms(rows[starts], keys[starts], reduce.reduceat(self.values[order], starts))
 
     @staticmethod
-    def join(parts: Sequence["Terms"]) -> "Terms":
+    def join(parts: Sequence[Terms]) -> Terms:
         """Join terms end to end."""
         return Terms(*(np.concatenate(field) for field in zip(*parts, strict=True)))
 

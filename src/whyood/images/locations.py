@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
 from whyood.errors import ImageError, WhyoodError, first_line
 from whyood.images.retries import retry_request
@@ -34,15 +34,15 @@ class RemotePath:
     def __repr__(self) -> str:
         return _SECRET.sub("", self.prefix + self.path if self.prefix else self.system.unstrip_protocol(self.path))
 
-    def with_path(self, path: str) -> "RemotePath":
+    def with_path(self, path: str) -> RemotePath:
         """Return another path on the same file system."""
         return RemotePath(self.system, path, self.prefix)
 
-    def __truediv__(self, name: str) -> "RemotePath":
+    def __truediv__(self, name: str) -> RemotePath:
         return self.with_path(posixpath.join(self.path, name))
 
     @property
-    def parent(self) -> "RemotePath":
+    def parent(self) -> RemotePath:
         """The folder that holds it."""
         return self.with_path(posixpath.dirname(self._plain))
 
@@ -100,7 +100,7 @@ def _is_folder_marker(path: str, details: dict[str, Any]) -> bool:
     return is_empty_file and (path.endswith("_$folder$") or "." not in posixpath.basename(path))
 
 
-Location: TypeAlias = Path | RemotePath
+type Location = Path | RemotePath
 
 
 def locate(name: str | os.PathLike[str]) -> Location:

@@ -3,17 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
 
 from whyood.cores import count_cores
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _MOST_THREADS = 16
 
 
-def prefetch(items: Iterable[T], prepare: Callable[[T], R], batch_size: int) -> Iterator[list[R]]:
+def prefetch[T, R](items: Iterable[T], prepare: Callable[[T], R], batch_size: int) -> Iterator[list[R]]:
     """Yield `prepare(item)` for each item in order, in batches, working one batch ahead."""
     remaining, threads = iter(items), min(_MOST_THREADS, count_cores())
     # A thread takes several items at once: for small images, a task costs as much as the decoding.

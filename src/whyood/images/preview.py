@@ -19,7 +19,7 @@ class Preview:
     first: list[Sample]
 
     @classmethod
-    def of(cls, source: Source) -> "Preview":
+    def of(cls, source: Source) -> Preview:
         """Read the first samples, without losing them. Raise WhyoodError if the source can't be learnt from."""
         source = source.prepare_for_fitting()
         rest = iter(source)

@@ -20,8 +20,8 @@ class ServerBusyError(Exception):
 
 
 async def retry_request(
-    request: "ClientRequest", send: Callable[["ClientRequest"], Awaitable["ClientResponse"]]
-) -> "ClientResponse":
+    request: ClientRequest, send: Callable[[ClientRequest], Awaitable[ClientResponse]]
+) -> ClientResponse:
     """Send a request, and again after the wait that a busy server asks for. This is an aiohttp middleware."""
     tries, waited = 0, 0.0
     while (response := await send(request)).status in _BUSY:

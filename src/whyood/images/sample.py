@@ -70,7 +70,7 @@ class Source:
         return iter(self.samples())
 
     @classmethod
-    def of(cls, name: str, samples: list[Sample]) -> "Source":
+    def of(cls, name: str, samples: list[Sample]) -> Source:
         """Make a source of samples that are in memory."""
         return cls(name, lambda: samples, len(samples))
 
@@ -81,7 +81,7 @@ class Source:
             raise WhyoodError(limits.refusal)
         return limits
 
-    def prepare_for_fitting(self) -> "Source":
+    def prepare_for_fitting(self) -> Source:
         """Return the same rows as they are to be learnt from. Raise WhyoodError if they can't be."""
         limits = self.require_normal()
         if limits.label_fault:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,10 +18,10 @@ from whyood.images.readers.memory import open_memory
 from whyood.images.sample import FitLimits, Preprocessed, Sample, Source
 from whyood.io.atomic import StrPath
 
-Images: TypeAlias = StrPath | bytes | Image.Image | np.ndarray | torch.Tensor | Dataset[Any] | Iterable[Any] | pa.Table
+type Images = StrPath | bytes | Image.Image | np.ndarray | torch.Tensor | Dataset[Any] | Iterable[Any] | pa.Table
 """A folder, file, URL, PIL image, array, Dataset or DataLoader, or a list or table of them."""
 
-Column: TypeAlias = str | Sequence[Any] | np.ndarray | torch.Tensor
+type Column = str | Sequence[Any] | np.ndarray | torch.Tensor
 """A word that says where labels or groups are found, or one value for each image."""
 
 STRETCHES = "stretches"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,8 +25,6 @@ from whyood.models.runtime.runner import Forward, Runner
 from whyood.models.runtime.threads import keep_to_quota
 from whyood.signals.head import Head
 from whyood.signals.signals import Need, Signals, Tap
-
-T = TypeVar("T")
 
 _PIXELS = LayerCall("pixels", -1)
 _MANY_IMAGES = 10_000
@@ -169,7 +167,7 @@ class Network:
         forward = partial(run_converted, lambda _: outputs)
         return _join_outputs([self._run_forward(forward, dtype, inputs, Need.MAPS in needs, taps)])
 
-    def map_batches(self, work: Callable[[Tensor], T], pixels: Tensor) -> list[T]:
+    def map_batches[T](self, work: Callable[[Tensor], T], pixels: Tensor) -> list[T]:
         """Return `work(batch)` for batches of `pixels` that leave room for the gradients of `features` or `maps`."""
         size = choose_batch_size(self.device, pixels.shape[2:])
         if self.device.type != "cpu":

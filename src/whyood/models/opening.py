@@ -33,7 +33,7 @@ class Models:
         """Whether the backbone runs in int8."""
         return self.network is not None and self.network.dtype == torch.int8
 
-    def without_crop(self) -> "Models":
+    def without_crop(self) -> Models:
         """Return the models with a backbone that is given the whole frame, at the same input size."""
         if self.network is None or self.network.preprocess.resize is None:
             return self
@@ -41,7 +41,7 @@ class Models:
         options = replace(self.options, preprocess=whole_frame)
         return replace(self, backbone=load_backbone(options, allow_int8=_runs_on_cpus(self.workers)))
 
-    def on_cpu(self) -> "Models":
+    def on_cpu(self) -> Models:
         """Return the models with the backbone on the CPU, which opens it again if it is elsewhere."""
         if self.backbone is None or self.backbone.network.device.type == "cpu":
             return self

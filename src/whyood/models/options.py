@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, TypeAlias
+from typing import Any
 
 from torch import nn
 
 from whyood.io.atomic import StrPath
 from whyood.models.preprocess import Preprocess
 
-Model: TypeAlias = StrPath | nn.Module | Callable[[], nn.Module]
+type Model = StrPath | nn.Module | Callable[[], nn.Module]
 """A hub id, a folder, an architecture's name, `module:factory`, a module, or a function that makes one."""
 
-Preprocessing: TypeAlias = Preprocess | str | Callable[..., Any]
+type Preprocessing = Preprocess | str | Callable[..., Any]
 """A `Preprocess`, its settings as text, or a torchvision `Compose`."""
 
-NameList: TypeAlias = StrPath | Sequence[str]
+type NameList = StrPath | Sequence[str]
 """Names, or a file that lists them."""
 
 
@@ -39,6 +39,6 @@ class ModelOptions:
     ray: str | None = None
 
     @classmethod
-    def from_arguments(cls, arguments: Mapping[str, Any]) -> "ModelOptions":
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> ModelOptions:
         """Pick the options out of a public function's arguments, as `locals()` gives them."""
         return cls(**{item.name: arguments[item.name] for item in fields(cls) if item.name in arguments})

@@ -73,7 +73,7 @@ class Preprocess:
             object.__setattr__(self, "rounding", "even")
 
     @classmethod
-    def parse(cls, text: str, base: "Preprocess | None" = None) -> "Preprocess":
+    def parse(cls, text: str, base: Preprocess | None = None) -> Preprocess:
         """Read `imagenet`, or settings such as `size=32,mean=0.5/0.5/0.5,std=0.25`, on top of `base`.
 
         A new `size` without a `resize` keeps the whole frame.

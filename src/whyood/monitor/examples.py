@@ -40,12 +40,12 @@ class Examples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def keep(self, chosen: Tensor) -> "Examples":
+    def keep(self, chosen: Tensor) -> Examples:
         """Return the examples that are true in `chosen`."""
         labels = [label for label, kept in zip(self.labels, chosen.tolist(), strict=True) if kept]
         return Examples(self.views[chosen], self.scores[chosen], labels, self.digests[chosen], self.groups[chosen])
 
-    def add(self, later: "Examples") -> "Examples":
+    def add(self, later: Examples) -> Examples:
         """Return these and the `later` examples, which replace any of the same images."""
         earlier = self.keep(~torch.isin(self.digests, later.digests))
         return Examples(
@@ -61,7 +61,7 @@ class Examples:
         return vars(self) | {"views": self.views.state()}
 
     @classmethod
-    def restore(cls, state: dict[str, Any]) -> "Examples":
+    def restore(cls, state: dict[str, Any]) -> Examples:
         """Rebuild examples from their `state`."""
         return cls(Views(**state["views"]), state["scores"], state["labels"], state["digests"], state["groups"])
 

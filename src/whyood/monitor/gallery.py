@@ -33,7 +33,7 @@ class Gallery:
     groups: Tensor
 
     @classmethod
-    def of(cls, normal: ImageSet, seed: int, *, pictures: bool) -> "Gallery":
+    def of(cls, normal: ImageSet, seed: int, *, pictures: bool) -> Gallery:
         """Keep a sample of the images that a monitor was fitted on."""
         kept = normal.with_store(sample_rows(normal.store, MOST_IMAGES, seed))
         signals = kept.store.only(Need.FEATURES).take(slice(None))
@@ -60,7 +60,7 @@ class Gallery:
         nearest = (torch.cdist(normalize(part), self._points).min(1) for part in features.split(_AT_ONCE))
         return torch.cat([distances < _COPY * gaps[rows].nan_to_num(posinf=0) for distances, rows in nearest])
 
-    def add(self, later: "Gallery") -> "Gallery":
+    def add(self, later: Gallery) -> Gallery:
         """Return a gallery with more images. Past the limit, the earliest go."""
         later = replace(later, groups=later.groups + 1 + self.groups.max())
         columns: dict[str, Any] = {}

@@ -46,7 +46,7 @@ class MonitorFile:
         write_archive(path, "monitor", {"judge": judge, "false_alarm": self.false_alarm, "facts": self.facts})
 
     @classmethod
-    def read(cls, path: StrPath, user_detectors: Detectors | None) -> "MonitorFile":
+    def read(cls, path: StrPath, user_detectors: Detectors | None) -> MonitorFile:
         """Read and check the file. A detector that is the user's code must be among `user_detectors`."""
         tree = read_archive(path, "monitor")
         check_layout(tree, path)

@@ -39,7 +39,7 @@ class Threshold:
     example_p_values: np.ndarray = field(default_factory=lambda: np.zeros(0))
     """Ascending: that of one example from each group, under a fit without the group."""
 
-    def learn_from(self, examples: Examples) -> "Threshold":
+    def learn_from(self, examples: Examples) -> Threshold:
         """Return the threshold that follows from these examples, in place of any earlier ones."""
         normal = self.normal
         if normal is None:
@@ -85,7 +85,7 @@ class Threshold:
         }
 
     @classmethod
-    def restore(cls, scores: np.ndarray, state: dict[str, Any]) -> "Threshold":
+    def restore(cls, scores: np.ndarray, state: dict[str, Any]) -> Threshold:
         """Rebuild a threshold from the calibration's `scores`, and the rest of its `state`."""
         normal = state["normal"]
         return cls(

@@ -24,7 +24,7 @@ class Views:
     """(N, P) float16: how much each part counts."""
 
     @classmethod
-    def of(cls, ensemble: Ensemble, signals: Signals) -> "Views":
+    def of(cls, ensemble: Ensemble, signals: Signals) -> Views:
         """Make the views of a batch."""
         features = normalize(signals.require("features")).half()
         for detector in ensemble.detectors.scoring.values():
@@ -33,20 +33,20 @@ class Views:
         return cls(features)
 
     @classmethod
-    def read(cls, ensemble: Ensemble, store: Store) -> "Views":
+    def read(cls, ensemble: Ensemble, store: Store) -> Views:
         """Make the views of a whole set."""
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             return cls.join([cls.of(ensemble, batch) for batch in store.batches()])
 
     @classmethod
-    def join(cls, parts: list["Views"]) -> "Views":
+    def join(cls, parts: list[Views]) -> Views:
         """Lay views end to end."""
         return cls(**{name: torch.cat([part.state()[name] for part in parts]) for name in parts[0].state()})
 
     def __len__(self) -> int:
         return len(self.features)
 
-    def __getitem__(self, rows: slice | Tensor) -> "Views":
+    def __getitem__(self, rows: slice | Tensor) -> Views:
         return Views(**{name: column[rows] for name, column in self.state().items()})
 
     def list_vectors(self) -> list[tuple[Tensor, Tensor]]:

@@ -35,7 +35,7 @@ def wrap_in_frame(page: str, height: int = 640) -> str:
     return str(frame.format(page, height))
 
 
-def embed_plot(figure: "Figure", description: str = "") -> Markup:
+def embed_plot(figure: Figure, description: str = "") -> Markup:
     """A matplotlib figure as an image element."""
     drawn = io.BytesIO()
     figure.savefig(drawn, format="svg", bbox_inches="tight", metadata={"Date": None})

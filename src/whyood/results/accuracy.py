@@ -24,7 +24,7 @@ class Accuracy:
     by_softmax: float
 
     @classmethod
-    def of(cls, correct: np.ndarray, kept: np.ndarray, confidences: np.ndarray) -> "Accuracy | None":
+    def of(cls, correct: np.ndarray, kept: np.ndarray, confidences: np.ndarray) -> Accuracy | None:
         """Measure it from a value for each image; None if none is kept."""
         if not kept.any():
             return None

@@ -79,7 +79,7 @@ class ResultsBuilder:
             "score": verdicts.scores.tolist(),
             "p_value": verdicts.p_values.tolist(),
             "predicted_class": verdicts.classes.tolist(),
-            "reason": list(map(add_known_note, verdicts.reasons, known)),
+            "reason": list(map(add_known_note, verdicts.reasons, known, strict=True)),
             "known": known,
             "confidence": verdicts.confidences.tolist(),
         }

@@ -53,12 +53,12 @@ class Calibration:
     """The highest score among those images."""
 
     @classmethod
-    def of(cls, scores: np.ndarray, *, ranks_within_set: bool = False) -> "Calibration":
+    def of(cls, scores: np.ndarray, *, ranks_within_set: bool = False) -> Calibration:
         """Calibrate on finite scores, in any order."""
         return cls(np.sort(scores), ranks_within_set)
 
     @classmethod
-    def of_groups(cls, scores: np.ndarray, groups: np.ndarray, count: int, *, interpolated: bool) -> "Calibration":
+    def of_groups(cls, scores: np.ndarray, groups: np.ndarray, count: int, *, interpolated: bool) -> Calibration:
         """Calibrate on `count` evenly spaced quantiles of finite scores, among which every group weighs the same."""
         _, membership, sizes = np.unique(groups, return_inverse=True, return_counts=True)
         order = scores.argsort()

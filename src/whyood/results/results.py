@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +27,6 @@ from whyood.results.verdicts import has_known_note
 if TYPE_CHECKING:
     import pandas as pd
 
-T = TypeVar("T")
 
 MOST_EXPLAINED = 24
 """How many flagged images are explained, and shown in a report, unless the user says otherwise."""
@@ -67,8 +66,8 @@ class Results:
     @overload
     def __getitem__(self, rows: int | np.integer[Any]) -> dict[str, Any]: ...
     @overload
-    def __getitem__(self, rows: "slice | Sequence[int] | np.ndarray | pd.Series") -> "Results": ...
-    def __getitem__(self, rows: Any) -> "dict[str, Any] | Results":
+    def __getitem__(self, rows: slice | Sequence[int] | np.ndarray | pd.Series) -> Results: ...
+    def __getitem__(self, rows: Any) -> dict[str, Any] | Results:
         """Return one row as a dict; or for a slice, row numbers or a true or false for each row, those results."""
         if isinstance(rows, int | np.integer):
             return self._table.slice(range(len(self))[rows], 1).to_pylist()[0]
@@ -78,7 +77,7 @@ class Results:
         explanations, samples = _take_rows(self._explanations, chosen), _take_rows(self._samples, chosen)
         return Results(replace(self.run, skipped=0), table, details, explanations, samples)
 
-    def __add__(self, other: "Results") -> "Results":
+    def __add__(self, other: Results) -> Results:
         """Join two results, as `concat` does."""
         return Results.concat([self, other]) if isinstance(other, Results) else NotImplemented
 
@@ -149,7 +148,7 @@ class Results:
         """
         return self._table
 
-    def to_pandas(self) -> "pd.DataFrame":
+    def to_pandas(self) -> "pd.DataFrame":  # noqa: UP037 (quoted, so that `inspect.signature` works)
         """Return the score table as a DataFrame.
 
         Returns:
@@ -179,7 +178,7 @@ class Results:
             write_table(self._table, path)
 
     @classmethod
-    def load(cls, path: StrPath) -> "Results":
+    def load(cls, path: StrPath) -> Results:
         """Read results that `save`, or a command's `-o`, wrote.
 
         Args:
@@ -201,7 +200,7 @@ class Results:
         return cls(RunInfo(str(path)), table, pa.table(details, schema=DETAILS))
 
     @classmethod
-    def concat(cls, parts: Iterable["Results"]) -> "Results":
+    def concat(cls, parts: Iterable[Results]) -> Results:
         """Join results end to end. No verdict changes.
 
         Args:
@@ -306,7 +305,7 @@ class Results:
         return list(bursts.values())
 
 
-def _take_rows(by_row: Mapping[int, T], chosen: np.ndarray) -> dict[int, T]:
+def _take_rows[T](by_row: Mapping[int, T], chosen: np.ndarray) -> dict[int, T]:
     """Return the values at the `chosen` rows, by their new rows."""
     return {row: by_row[int(chosen[row])] for row in np.flatnonzero(np.isin(chosen, list(by_row))).tolist()}
 

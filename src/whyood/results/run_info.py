@@ -30,7 +30,7 @@ class RunInfo:
             return True
         return self.calibration.reaches(self.false_alarm)
 
-    def has_same_threshold(self, other: "RunInfo") -> bool:
+    def has_same_threshold(self, other: RunInfo) -> bool:
         """Tell whether both batches were judged by one calibration, at the same rates."""
         if self.calibration is None or other.calibration is None:
             return False

@@ -28,7 +28,7 @@ class Verdicts:
     """Whether the image is also in the normal set."""
 
     @classmethod
-    def join(cls, parts: list["Verdicts"], order: np.ndarray) -> "Verdicts":
+    def join(cls, parts: list[Verdicts], order: np.ndarray) -> Verdicts:
         """Lay the parts end to end, and take their rows in `order`."""
         return cls(**{name: np.concatenate([vars(part)[name] for part in parts])[order] for name in vars(parts[0])})
 

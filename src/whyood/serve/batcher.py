@@ -6,12 +6,11 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from whyood.images import Sample, Source
 from whyood.monitor import Monitor
 
-T = TypeVar("T")
 ScoreRow = dict[str, Any]
 
 _MOST_IMAGES = 32
@@ -56,7 +55,7 @@ class Batcher:
         """Score one request's images, together with any others that wait."""
         return await self._submit(_Job(samples))
 
-    async def call(self, function: Callable[[], T]) -> T:
+    async def call[T](self, function: Callable[[], T]) -> T:
         """Run a function in the monitor's thread, in its turn."""
         return await self._submit(_Job([], function))
 

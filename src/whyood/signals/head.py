@@ -17,7 +17,7 @@ class Head:
     bias: Tensor
 
     @classmethod
-    def of(cls, head: Any) -> "Head":
+    def of(cls, head: Any) -> Head:
         """Copy an `nn.Linear`, a 1x1 convolution or a `(weight, bias)` pair. The bias may be None."""
         if isinstance(head, Head):
             return head
@@ -41,7 +41,7 @@ class Head:
     def __len__(self) -> int:
         return len(self.bias)
 
-    def expand_single_logit(self) -> "Head":
+    def expand_single_logit(self) -> Head:
         """Turn one sigmoid logit z into the two logits −z/2 and z/2, whose softmax is the same."""
         if len(self) > 1:
             return self

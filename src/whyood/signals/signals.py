@@ -85,7 +85,7 @@ class Signals:
         tapped = (layer for layers in self.taps.values() for layer in layers)
         return next((len(column) for column in (*self.columns().values(), *tapped)), 0)
 
-    def __getitem__(self, rows: slice | Tensor | Sequence[int]) -> "Signals":
+    def __getitem__(self, rows: slice | Tensor | Sequence[int]) -> Signals:
         """Return some rows. A slice shares memory; row numbers make a copy."""
         index = rows if isinstance(rows, slice) else torch.as_tensor(rows, dtype=torch.int64)
 
@@ -98,7 +98,7 @@ class Signals:
         taps = {key: [pick(layer) for layer in layers] for key, layers in self.taps.items()}
         return Signals(**{name: pick(column) for name, column in self.columns().items()}, taps=taps)
 
-    def only(self, needs: Need, taps: Sequence[Tap] = ()) -> "Signals":
+    def only(self, needs: Need, taps: Sequence[Tap] = ()) -> Signals:
         """Return the signals without the large fields that aren't asked for."""
         large = (Need.FEATURES, Need.LOGITS, Need.MAPS, Need.PIXELS, Need.OBJECTS)
         dropped: dict[str, Any] = {str(need.name).lower(): None for need in large if need not in needs}

@@ -23,7 +23,7 @@ class Store:
     rows: Tensor | None = None
 
     @classmethod
-    def collect(cls, batches: Iterable[Signals]) -> "Store":
+    def collect(cls, batches: Iterable[Signals]) -> Store:
         """Join batches, moving each column that outgrows memory to a temporary file."""
         columns: dict[str, DiskColumn] = {}
         taps: dict[str, list[DiskColumn]] = {}
@@ -40,12 +40,12 @@ class Store:
     def __len__(self) -> int:
         return len(self.signals if self.rows is None else self.rows)
 
-    def subset(self, rows: Tensor | Sequence[int]) -> "Store":
+    def subset(self, rows: Tensor | Sequence[int]) -> Store:
         """Some of this store's rows, without copying their signals."""
         index = torch.as_tensor(rows, dtype=torch.int64)
         return Store(self.signals, index if self.rows is None else self.rows[index])
 
-    def only(self, needs: Need, taps: Sequence[Tap] = ()) -> "Store":
+    def only(self, needs: Need, taps: Sequence[Tap] = ()) -> Store:
         """The same rows with fewer columns to read."""
         return Store(self.signals.only(needs, taps), self.rows)
 
@@ -91,17 +91,17 @@ class Store:
             return torch.arange(len(self))
         return self.gather("digests").argsort(stable=True)
 
-    def sort_by_digest(self) -> "Store":
+    def sort_by_digest(self) -> Store:
         """Return the same rows in the order of `order_by_digest`."""
         return self.subset(self.order_by_digest())
 
-    def with_groups(self) -> "Store":
+    def with_groups(self) -> Store:
         """Return the store with groups. Where it has none each image is its own, numbered in the order of digests."""
         if self.signals.groups is not None:
             return self
         return self.with_columns(groups=Store(self.signals).order_by_digest().argsort())
 
-    def split(self, share: float, seed: int, least: int = 1) -> tuple["Store", "Store"]:
+    def split(self, share: float, seed: int, least: int = 1) -> tuple[Store, Store]:
         """The rest, and about `share` of the groups (`least` or more), drawn evenly from the classes.
 
         The draw follows the images' content, where it is known, and not their order.
@@ -123,11 +123,11 @@ class Store:
         held = torch.isin(groups, groups[firsts[(steps * len(firsts) / max(1, wanted)).long()]])[by_key]
         return self.subset(by_key[~held]), self.subset(by_key[held])
 
-    def with_columns(self, **columns: Any) -> "Store":
+    def with_columns(self, **columns: Any) -> Store:
         """Add or replace columns, each with a value for every row of `signals`."""
         return Store(replace(self.signals, **columns), self.rows)
 
-    def with_logits(self, head: Head | None) -> "Store":
+    def with_logits(self, head: Head | None) -> Store:
         """Add the logits that `head` gives the features, unless there are logits already, or no head or features."""
         features = self.signals.features
         if head is None or features is None or self.signals.logits is not None:

@@ -182,3 +182,9 @@ def test_a_refusal_gives_its_cause(hub, models, refusal, message, lacking):
     with pytest.raises(WhyoodError, match=message) as raised:
         open_backbone("owner/vit")
     assert "network" not in str(raised.value)
+
+
+def test_a_timeout_that_means_never_still_downloads(hub, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 10**9)
+    assert (fetch_model("owner/sharded")[0] / "config.json").is_file()
+    assert huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT == 10**9

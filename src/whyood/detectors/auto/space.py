@@ -23,7 +23,7 @@ class Space(NamedTuple):
     scales: list[float]
 
     @classmethod
-    def fit(cls, views: list[Tensor], layout: float) -> "Space":
+    def fit(cls, views: list[Tensor], layout: float) -> Space:
         """Fit the space to normal images. `layout` is the share of their distance that comes from the second view."""
         shares = [1 - layout, layout] if layout else [1.0]
         centres = [view.mean(0) for view in views[: len(shares)]]

@@ -208,7 +208,12 @@ class CODE(Detector):
             shown = confidences[torch.arange(len(numbers)), indices]
             columns = (known * self.patterns, (shown <= self.threshold).sum(1), shown.mean(1))
             return list(
-                map(ClassMatch, map(self._name_class, numbers.tolist()), *(column.tolist() for column in columns))
+                map(
+                    ClassMatch,
+                    map(self._name_class, numbers.tolist()),
+                    *(column.tolist() for column in columns),
+                    strict=True,
+                )
             )
 
         pairs = zip(match_classes(tops), match_classes(rivals), (rivals != tops).tolist(), strict=True)

@@ -36,7 +36,7 @@ class References:
     @classmethod
     def collect(
         cls, signals: Signals, rows: list[int], kernels: Tensor, preprocess: Preprocess | None, keep_images: bool
-    ) -> "References":
+    ) -> References:
         """Keep image `rows[i]` of `signals` as the reference of `kernels[i]`."""
         side = max(_LEAST_SIDE, min(MOST_SIDE, math.isqrt(_PIXELS // len(rows))))
         images = [signals[row : row + 1] for row in rows]

@@ -215,7 +215,7 @@ def _is_same(one: Any, other: Any) -> bool:
     if isinstance(one, dict):
         return _is_same(list(one.items()), list(other.items()))
     if isinstance(one, list | tuple):
-        return len(one) == len(other) and all(map(_is_same, one, other))
+        return len(one) == len(other) and all(map(_is_same, one, other, strict=True))
     if isinstance(one, torch.Tensor | np.ndarray | float):
         return np.array_equal(one, other, equal_nan=np.asarray(one).dtype.kind == "f")
     return bool(one == other)

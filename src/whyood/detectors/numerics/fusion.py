@@ -26,7 +26,7 @@ class Fusion:
     spread: np.ndarray
 
     @classmethod
-    def fit(cls, normal: np.ndarray, usual: float = 0) -> "Fusion":
+    def fit(cls, normal: np.ndarray, usual: float = 0) -> Fusion:
         """Fit to scores (N, M) of normal images that the detectors were not fitted on. A few outliers do no harm.
 
         A few scores can agree by chance. Where a `usual` spread is known, none is taken to be below `usual`/√N.
@@ -42,7 +42,7 @@ class Fusion:
         return cls(centre, np.maximum(spread, usual / len(normal) ** 0.5))
 
     @classmethod
-    def weighted(cls, normal: Sequence[np.ndarray], log_weights: Sequence[float], usual: float = 0) -> "Fusion":
+    def weighted(cls, normal: Sequence[np.ndarray], log_weights: Sequence[float], usual: float = 0) -> Fusion:
         """Fit each column to its own normal scores, of any length. A column's log weight is added to its z."""
         parts = [cls.fit(np.asarray(column)[:, None], usual) for column in normal]
         centre, spread = np.concatenate([p.centre for p in parts]), np.concatenate([p.spread for p in parts])

@@ -28,7 +28,7 @@ class Gaussians(NamedTuple):
     means: Tensor
 
     @classmethod
-    def of(cls, classes: ClassMeans, covariance: Tensor, shrinkage: float | None = None) -> "Gaussians":
+    def of(cls, classes: ClassMeans, covariance: Tensor, shrinkage: float | None = None) -> Gaussians:
         """Fit to the result of `Moments.compute()`, in float64, with Σ = (1 − ρ)·covariance + ρ·(mean variance)·I.
 
         ρ is `shrinkage`, or else estimated. Being relative to the variance, it leaves distances the same
@@ -51,7 +51,7 @@ class Gaussians(NamedTuple):
         whitener = torch.linalg.solve_triangular(factor, identity, upper=False).contiguous()
         return cls(centre, whitener, (classes.means - centre) @ whitener.T)
 
-    def to(self, dtype: torch.dtype) -> "Gaussians":
+    def to(self, dtype: torch.dtype) -> Gaussians:
         """Return a copy in another precision."""
         return Gaussians(*(part.to(dtype) for part in self))
 

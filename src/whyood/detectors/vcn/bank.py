@@ -33,7 +33,7 @@ class Norms:
     typical: dict[int, np.ndarray]
 
     @classmethod
-    def of(cls, graphs: Sequence[ConceptGraph]) -> "Norms":
+    def of(cls, graphs: Sequence[ConceptGraph]) -> Norms:
         """Count what the graphs of one kind hold."""
         objects = stack_records([graph.objects for graph in graphs])
         owners = np.repeat(np.arange(len(graphs)), [len(graph.objects) for graph in graphs])

@@ -39,7 +39,7 @@ class Scene:
     picture: bytes | None = None
 
     @classmethod
-    def of(cls, graph: ConceptGraph, names: Sequence[str], size: tuple[int, int]) -> "Scene":
+    def of(cls, graph: ConceptGraph, names: Sequence[str], size: tuple[int, int]) -> Scene:
         """Describe a graph in the vocabulary's words."""
         weights = {(low, high): weight for low, high, weight in graph.edges()}
         edges = []

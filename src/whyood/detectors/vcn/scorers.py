@@ -49,7 +49,7 @@ class Scorer:
         return {"name": next(name for name, kind in SCORERS.items() if kind is type(self)), "attributes": vars(self)}
 
     @staticmethod
-    def restore(state: dict[str, Any]) -> "Scorer":
+    def restore(state: dict[str, Any]) -> Scorer:
         """Rebuild a scorer from its `state`."""
         scorer = SCORERS[state["name"]]()
         vars(scorer).update(state["attributes"])

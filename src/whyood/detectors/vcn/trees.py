@@ -18,7 +18,7 @@ class Trees(NamedTuple):
     values: np.ndarray  # (nodes, outputs)
 
     @classmethod
-    def of(cls, estimators: Sequence[Any]) -> "Trees":
+    def of(cls, estimators: Sequence[Any]) -> Trees:
         """Copy the nodes of scikit-learn's fitted trees."""
         trees = [estimator.tree_ for estimator in estimators]
         sizes = [tree.node_count for tree in trees]

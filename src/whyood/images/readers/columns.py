@@ -46,7 +46,7 @@ class Columns:
     groups_by_folder: bool = False
 
     @classmethod
-    def of(cls, names: Iterable[Any], where: object, groups: str | None, image: Any = None) -> "Columns":
+    def of(cls, names: Iterable[Any], where: object, groups: str | None, image: Any = None) -> Columns:
         """Find the columns. `groups` names one. `image` is given where it is known by its type and not its name."""
         names = list(names)
         image = image or find_column(names, IMAGES + PATHS)

@@ -27,4 +27,4 @@ def is_within(member: str, inner: str) -> bool:
     if "*" not in inner:
         return not inner or member == inner or member.startswith(f"{inner}/")
     parts, patterns = member.split("/"), inner.replace("[", "[[]").split("/")
-    return len(parts) >= len(patterns) and all(map(fnmatchcase, parts, patterns))
+    return len(parts) >= len(patterns) and all(map(fnmatchcase, parts, patterns, strict=False))

@@ -158,7 +158,7 @@ def _parse_metadata(suffix: str, content: bytes) -> dict[str, Any]:
         return {suffix: content.strip()}
     try:
         fields = json.loads(content)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
     return fields if isinstance(fields, dict) else {}
 

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import huggingface_hub
@@ -12,6 +13,7 @@ from huggingface_hub.utils import validate_repo_id
 
 from whyood.errors import WhyoodError, first_line, join_first
 from whyood.io.atomic import expand_home
+from whyood.process_settings import TemporarySetting
 
 # The ways in which each part may be stored, the usual one first.
 FileSets = Sequence[Sequence[str]]
@@ -24,6 +26,8 @@ _INDEX = "model.safetensors.index.json"
 # Never code or pickles.
 _SMALL_FILES = ["*config.json", "tokenizer.json", "special_tokens_map.json", "vocab.*", "merges.txt"]
 _TIMEOUT = 15
+# HF_HUB_ETAG_TIMEOUT overrides ours, and the hub's client fails on one of over 24 days, as people set for "never".
+_usable_timeout = TemporarySetting(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", partial(min, 86_400))
 
 
 def fetch_model(model: str, revision: str | None = None) -> tuple[Path, str | None]:
@@ -146,7 +150,8 @@ def _list_hub_files(model: str, revision: str | None) -> list[str]:
 def _explain_failure(model: str, missing: Sequence[str]) -> Iterator[None]:
     """Turn a failed download into an error that says what the cache lacks, why it failed, and what to do."""
     try:
-        yield
+        with _usable_timeout:
+            yield
     except Exception as error:  # the hub's and its HTTP client's errors share no base
         state = "is not a folder, is not cached, and can't be downloaded"
         if missing:

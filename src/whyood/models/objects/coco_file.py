@@ -50,7 +50,7 @@ class FileFinder:
                 self._by_ending[ending].append(entry)
 
     @classmethod
-    def open(cls, path: Path, words: Vocabulary | None) -> "FileFinder":
+    def open(cls, path: Path, words: Vocabulary | None) -> FileFinder:
         """Open a file, with the user's vocabulary or else its own categories."""
         content = read_json(path)
         if words is None and isinstance(content, list):
@@ -59,7 +59,7 @@ class FileFinder:
         return cls(words or from_categories(categories, path), words is not None, path, content)
 
     @classmethod
-    def restore(cls, state: dict[str, Any], path: Path | None) -> "FileFinder":
+    def restore(cls, state: dict[str, Any], path: Path | None) -> FileFinder:
         """Open a file for new images, with the vocabulary in a saved `state`."""
         return cls(Vocabulary(state["names"], state["ids"]), state["chosen"], path, path and read_json(path))
 

@@ -76,7 +76,7 @@ class OwlFinder(ModelFinder):
         square[:height, :width] = np.asarray(image.resize((width, height), self._resample))
         return FinderInput(torch.from_numpy(square).permute(2, 0, 1), size, span)
 
-    def find_together(self, others: Sequence["OwlFinder"], prepared: Sequence[FinderInput]) -> list[list[Detections]]:
+    def find_together(self, others: Sequence[OwlFinder], prepared: Sequence[FinderInput]) -> list[list[Detections]]:
         """What this finder and then each of `others` finds, in one pass. They may differ only in vocabulary."""
         finders = [self, *others]
         if len({(f.origin.digest, f.side, f.threshold, f.dtype, f.device) for f in finders}) > 1:

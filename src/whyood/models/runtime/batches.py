@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -11,8 +10,6 @@ from torch import Tensor
 from whyood.errors import WhyoodError, first_line
 
 log = logging.getLogger(__name__)
-
-R = TypeVar("R")
 
 
 def choose_batch_size(device: torch.device, size: Sequence[int]) -> int:
@@ -34,7 +31,7 @@ class BatchLimit:
     def __init__(self) -> None:
         self._most: float = math.inf
 
-    def run(self, work: Callable[[Sequence[Tensor]], list[R]], pixels: Tensor, size: int) -> list[R]:
+    def run[R](self, work: Callable[[Sequence[Tensor]], list[R]], pixels: Tensor, size: int) -> list[R]:
         """Return `work(batches)`, for `pixels` cut into batches of at most `size`. `work` may be called again."""
         while True:
             size = int(min(size, self._most))

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,6 @@ from whyood.models.runtime.precision import is_native
 from whyood.models.runtime.reference import HookedForward, ReferenceModel
 from whyood.models.runtime.runner import Forward
 from whyood.models.runtime.threads import upload_chunks
-
-T = TypeVar("T")
 
 _MOST_ON_A_CPU = 128
 
@@ -49,7 +47,9 @@ class EagerRunner:
     def prepare(self, multiplications: float) -> None:
         """Do nothing: it needs no time to start."""
 
-    def run(self, work: Callable[[Forward, Tensor], T], pixels: Tensor, layer_calls: frozenset[LayerCall]) -> list[T]:
+    def run[T](
+        self, work: Callable[[Forward, Tensor], T], pixels: Tensor, layer_calls: frozenset[LayerCall]
+    ) -> list[T]:
         """Run one batch after another."""
         forward, device = self.open_forward(layer_calls), self._reference.device
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 INPUTS, FEATURES = "inputs", "features"
 _WORTH_CONVERTING = 4e12  # multiplications in a job: 1,000 images through ResNet-50, which then save about 10 s
@@ -72,7 +71,7 @@ class OnnxRunner:
         is_large = multiplications >= _WORTH_CONVERTING and math.prod(self._reference.preprocess.size) >= _LEAST_PIXELS
         self.is_ready = self.is_ready or (is_large and self.supports_precision())
 
-    def run(
+    def run[T](
         self, work: Callable[[Forward, Tensor], T], pixels: Tensor, layer_calls: frozenset[LayerCall]
     ) -> list[T] | None:
         """Give each core an image at a time. In int8, the scales that it is rounded on are then its own."""
@@ -134,7 +133,7 @@ def run_converted(
 
 def _convert_model(
     reference: ReferenceModel, dtype: torch.dtype, size: Size, layer_calls: frozenset[LayerCall]
-) -> "ModelProto":
+) -> ModelProto:
     import onnx_ir as ir
 
     from whyood.models.converted.convert import convert_function

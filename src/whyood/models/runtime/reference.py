@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 _ROUNDING = 1e-4  # in float32 on one machine, which allows less than a change of machine does
 
-F = TypeVar("F", bound=Forward)
 Size = tuple[int, int]
 """An input's height and width."""
 
@@ -67,7 +66,7 @@ class ReferenceModel:
         inputs = self.preprocess.normalise(self._synthetic[rows].to(self.device))
         return (inputs if size == self.preprocess.size else interpolate(inputs, size)).contiguous()
 
-    def make_checked(
+    def make_checked[F: Forward](
         self, make: Callable[[], F], dtype: torch.dtype, size: Size, tolerance: float | None = None
     ) -> F | None:
         """Return `make()` if it gives this model's features for the synthetic images, one at a time, and else None.

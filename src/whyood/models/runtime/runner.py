@@ -1,13 +1,11 @@
 """The interface between `Network` and a runtime."""
 
 from collections.abc import Callable, Mapping
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from torch import Tensor
 
 from whyood.models.layers import LayerCall
-
-T = TypeVar("T")
 
 Readers = Mapping[LayerCall, Callable[[Tensor], None]]
 """What to call with the output of each of some layers, before the next layer can change it."""
@@ -34,7 +32,7 @@ class Runner(Protocol):
     def prepare(self, multiplications: float) -> None:
         """Take note of a job that is about to be run. A runner that is slow to start may wait for a large one."""
 
-    def run(
+    def run[T](
         self, work: Callable[[Forward, Tensor], T], pixels: Tensor, layer_calls: frozenset[LayerCall]
     ) -> list[T] | None:
         """Cut `pixels` into chunks of any size, and return `work(forward, chunk)` for each, in order.

@@ -6,15 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from whyood.cores import count_cores
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def count_torch_cores() -> int:
@@ -46,7 +42,7 @@ class CorePool:
     def __init__(self) -> None:
         self._pools: dict[tuple[int, int], ThreadPoolExecutor] = {}
 
-    def map(self, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    def map[T, R](self, work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Return `work(item)` for each item. A few items on many cores are run in turn, each on all the cores."""
         cores = count_torch_cores()
         if cores == 1 or 2 * len(items) <= cores:
