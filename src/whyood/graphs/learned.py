@@ -64,8 +64,8 @@ class _Doc2Vec(Embedder):
 
         parts = [self._make_documents(chunk) for _, chunk in split_chunks(graphs)]
         documents, index = _find_distinct(np.concatenate([shares for shares, _ in parts]))
-        repeats = np.bincount(index, np.concatenate([np.bincount(i) for _, i in parts]))
-        repeats = (repeats / repeats.mean()).astype(np.float32)[:, None]
+        copies = np.bincount(index, np.concatenate([np.bincount(i) for _, i in parts]))
+        repeats = (copies / copies.mean()).astype(np.float32)[:, None]
 
         words = random.standard_normal((len(kept), self.dimensions), dtype=np.float32)
         words /= self.dimensions**0.5

@@ -100,7 +100,7 @@ def _is_folder_marker(path: str, details: dict[str, Any]) -> bool:
     return is_empty_file and (path.endswith("_$folder$") or "." not in posixpath.basename(path))
 
 
-type Location = Path | RemotePath
+Location = Path | RemotePath
 
 
 def locate(name: str | os.PathLike[str]) -> Location:

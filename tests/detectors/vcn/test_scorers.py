@@ -28,7 +28,7 @@ def through_a_file(scorer, folder):
 def test_probabilities_are_scikit_learns(name, classes, tmp_path):
     (rows, labels), (new, _) = blobs(90, classes, 0), blobs(50, classes, 1)
     peer = {
-        "logistic": LogisticRegression(C=Logistic.STRENGTH / rows.var(0).sum(), max_iter=1000),
+        "logistic": LogisticRegression(alpha=rows.var(0).sum() / Logistic.STRENGTH, max_iter=1000),
         "boosting": GradientBoostingClassifier(n_estimators=200, max_features="sqrt", init="zero", random_state=0),
         "forest": RandomForestClassifier(200, max_leaf_nodes=1024, random_state=0),
     }[name].fit(rows, labels, compute_sample_weight("balanced", labels))

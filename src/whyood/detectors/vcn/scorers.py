@@ -164,7 +164,7 @@ class Logistic(SupervisedScorer):
 
     def _train(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
         spread = float(self._sample(rows, 10_000).var(axis=0).sum()) or 1.0
-        model = LogisticRegression(C=self.STRENGTH / spread, max_iter=1000).fit(rows, labels, weights)
+        model = LogisticRegression(alpha=spread / self.STRENGTH, max_iter=1000).fit(rows, labels, weights)
         self.weights_, self.bias_ = model.coef_.astype(np.float64), model.intercept_.astype(np.float64)
 
     def _compute_logits(self, rows: np.ndarray) -> np.ndarray:
