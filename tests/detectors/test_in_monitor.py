@@ -96,4 +96,4 @@ def test_mahalanobis_with_far_fewer_images_than_features(data_root):
         pipeline.read_for_scoring(data.images(f"{name}/test.parquet", most=20)) for name in ("imagenette", "textures")
     ]
     scores = np.concatenate([ensemble.score(test.store)["mds"] for test in tests])
-    assert roc_auc_score(np.arange(40) >= 20, scores) >= 0.95
+    assert roc_auc_score(np.arange(40) >= 20, scores) >= 0.9

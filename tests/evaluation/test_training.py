@@ -29,7 +29,7 @@ def test_the_networks_have_openoods_keys_and_sizes():
 
 def test_the_trainer_learns_and_leaves_the_global_seed_alone():
     before = torch.get_rng_state()
-    trained = train_classifier(IMAGES, "cifar10", Recipe(25, 4), precision="float32")
+    trained = train_classifier(IMAGES, "cifar10", Recipe(50, 8), precision="float32")
     assert torch.equal(before, torch.get_rng_state())
     assert trained.classes == ["1", "2", "10"]
     pixels = torch.stack([trained.preprocess(picture(label, 99)) for label in (1, 2, 10)])

@@ -25,6 +25,8 @@ from whyood.extraction.cache import Cache, count_entries, get_cache_path
 from whyood.images import Source, open_source
 from whyood.models.network import Network
 from whyood.models.options import ModelOptions
+from whyood.models.runtime.devices import pick_device
+from whyood.models.runtime.precision import is_native
 from whyood.signals.detections import Detections
 
 
@@ -93,7 +95,8 @@ def test_other_weights_code_preprocessing_or_precision_miss(new_folder, ran):
     nudged.body[0].weight.data[0, 0, 0, 0] += 1e-6
     recoded.body[2] = torch.nn.Tanh()
     preprocess = toys.PREPROCESS + ",interpolation=bicubic"
-    for change in ({}, {"model": nudged}, {"model": recoded}, {"preprocess": preprocess}, {"precision": "bfloat16"}):
+    halved = [{"precision": "bfloat16"}] * is_native(torch.bfloat16, pick_device())  # else float32 stands in
+    for change in ({}, {"model": nudged}, {"model": recoded}, {"preprocess": preprocess}, *halved):
         read(new_folder, **change)
         assert ran() == 40, change
 

@@ -1,6 +1,7 @@
 """The embedders against karateclub, which works on whole graphs where ours work on the active block."""
 
 from collections import Counter
+from functools import partial
 
 import networkx as nx
 import numpy as np
@@ -61,7 +62,9 @@ def test_large_vocabularies_match(name, tolerance, n_concepts):
     np.testing.assert_allclose(mine(getattr(ours, name)(), graphs), theirs(name, graphs), rtol=0, atol=tolerance)
 
 
-def test_fgsd_matches_but_for_the_zeros_that_karateclub_loses():
+def test_fgsd_matches_but_for_the_zeros_that_karateclub_loses(monkeypatch):
+    # At NumPy's own cut-off, the peer inverts a zero eigenvalue wherever that rounds to over 1e-15.
+    monkeypatch.setattr(np.linalg, "pinv", partial(np.linalg.pinv, rcond=1e-10))
     graphs = [graph.to_networkx() for graph in scenes(4, 80, least=12, most=30)] + other_graphs()[::2]
     found, expected = mine(ours.FGSD(), graphs), theirs("FGSD", graphs)
     np.testing.assert_array_equal(found[:, 1:], expected[:, 1:])

@@ -27,7 +27,8 @@ def stall(path: str):
     with atomic_write(path) as stream:
         stream.write(b"half" * 100_000)
         print("writing", flush=True)
-        time.sleep(30)
+        for _ in range(600):  # a signal that another thread takes is handled only after a sleep
+            time.sleep(0.05)
 
 cli.main()
 """

@@ -69,10 +69,10 @@ def check_outputs(outputs: Mapping[Path | None, Kind], inputs: Iterable[Any]) ->
         real = resolve_path(output)
         if real in taken:
             raise UsageError(f"{output} is already an input or output of this command: choose another name")
-        if os.path.isdir(real):  # noqa: PTH112 (Path's raises on a long name)
+        if real.is_dir():
             raise UsageError(f"{output} is a folder: name a file")
         check_writable(output, real.parent)
-        if os.path.isfile(real) and not _may_replace(real, kind):  # noqa: PTH113
+        if real.is_file() and not _may_replace(real, kind):
             raise UsageError(f"{output} exists and is not {kind.name}: choose another name, or delete it")
         taken.add(real)
 
@@ -90,7 +90,7 @@ def resolve_inputs(inputs: Iterable[Any]) -> set[Path]:
 def check_writable(output: Path, folder: Path) -> None:
     """Refuse an output that is read-only, or whose `folder` can't be written in."""
     file = expand_home(output)
-    if os.path.exists(file) and not file.is_dir():  # noqa: PTH110
+    if file.exists() and not file.is_dir():
         if not os.access(file, os.W_OK):
             raise WhyoodError(f"can't write {output}: it is read-only")
         if not file.is_file():  # a device or a pipe

@@ -284,5 +284,4 @@ def make_default_names(paths: Sequence[StrPath]) -> list[str]:
 
 def _split_path(name: StrPath) -> tuple[str, ...]:
     path = Path(os.path.normpath(Path(name).absolute()))
-    is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on a vocabulary given as a long list of words)
-    return *path.parent.parts, path.name if is_folder else path.stem
+    return *path.parent.parts, path.name if path.is_dir() else path.stem

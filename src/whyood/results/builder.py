@@ -69,7 +69,9 @@ class ResultsBuilder:
         burst[list(bursts)], has_burst[list(bursts)] = list(bursts.values()), True
         sampled = np.zeros(len(table), bool)
         sampled[sampled_rows] = True
-        correct = _mark_correct(whole, name_classes) if name_classes else pa.nulls(len(table), pa.bool_())
+        correct = pa.nulls(len(table), pa.bool_())
+        if name_classes and whole["label"].null_count < len(table):
+            correct = _mark_correct(whole, name_classes)
         details = [*whole.select(_BESIDE_ROWS).columns, correct, pa.array(burst, mask=~has_burst), pa.array(sampled)]
         return Results(self._run, table, pa.table(details, schema=DETAILS), {}, self.kept_samples.by_row)
 

@@ -14,7 +14,9 @@ from whyood.errors import UsageError, WhyoodError
 from whyood.models.loading.hub import fetch_model
 from whyood.models.objects import DEFAULT_MODEL, open_finder, restore_finder
 from whyood.models.objects.selection import suppress_overlaps
+from whyood.models.runtime.devices import pick_device
 from whyood.models.runtime.fingerprints import make_synthetic_images
+from whyood.models.runtime.precision import is_native
 
 pytestmark = pytest.mark.download
 
@@ -152,10 +154,11 @@ def test_the_cache_key_follows_all_that_changes_detections(tiny):
     finders = [
         open_finder(model, WORDS, precision="float32"),
         open_finder(model, WORDS[::-1], precision="float32"),
-        open_finder(model, WORDS, precision="bfloat16"),
         open_finder(model + ":side=32", WORDS, precision="float32"),
         open_finder(model + ":threshold=0.4", WORDS, precision="float32"),
     ]
+    if is_native(torch.bfloat16, pick_device()):  # else float32 stands in
+        finders.append(open_finder(model, WORDS, precision="bfloat16"))
     assert len({finder.cache_key for finder in finders}) == len(finders)
     assert open_finder(model, WORDS, precision="float32").cache_key == finders[0].cache_key
 

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
@@ -149,6 +150,9 @@ def _open_location(location: Location, groups: str | None, *, alone: bool) -> So
     name, local = location.name.lower(), isinstance(location, Path)
     reader = next((reader for reader in READERS if name.endswith(reader.suffixes)), None)
     with read_errors(location):
+        if isinstance(location, Path) and (alone or not has_image_name(name)):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                location.stat()  # which names any other cause, where `exists` is only false
         if (local or not (reader or has_image_name(name))) and location.is_dir():
             return _open_folder(location, groups)
         # One of many image files that has gone missing gets an error row; anything else is a slip of the hand.

@@ -207,7 +207,7 @@ def locate_path(path: str, folder: Location) -> Location | ImageError:
 
 def is_local_file(location: Location | ImageError) -> bool:
     """Tell whether a listed file is on this machine."""
-    return isinstance(location, Path) and os.path.exists(location)  # noqa: PTH110 (Path's raises on a long name)
+    return isinstance(location, Path) and location.exists()
 
 
 def _unify_spellings(values: list[str]) -> list[str | None]:

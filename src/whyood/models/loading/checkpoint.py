@@ -32,7 +32,7 @@ def read_checkpoint(path: StrPath) -> Checkpoint:
 
 
 def _find_state_dicts(value: Any, place: str, visited: set[int]) -> Iterator[tuple[str, Weights]]:
-    if not isinstance(value, dict | list | tuple) or id(value) in visited:
+    if not isinstance(value, dict | list | tuple | Placeholder) or id(value) in visited:
         return
     visited.add(id(value))
     if _is_module(value):

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 from huggingface_hub.utils import validate_repo_id
 
 from whyood.errors import WhyoodError, first_line, join_first
@@ -27,7 +27,7 @@ _INDEX = "model.safetensors.index.json"
 _SMALL_FILES = ["*config.json", "tokenizer.json", "special_tokens_map.json", "vocab.*", "merges.txt"]
 _TIMEOUT = 15
 # HF_HUB_ETAG_TIMEOUT overrides ours, and the hub's client fails on one of over 24 days, as people set for "never".
-_usable_timeout = TemporarySetting(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", partial(min, 86_400))
+_usable_timeout = TemporarySetting(constants, "HF_HUB_ETAG_TIMEOUT", partial(min, 86_400))
 
 
 def fetch_model(model: str, revision: str | None = None) -> tuple[Path, str | None]:
@@ -167,7 +167,7 @@ def _describe_cause(model: str, error: BaseException) -> str:
     if isinstance(error, errors.OfflineModeIsEnabled):
         return "the hub is switched off by HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE; unset that for one run"
     if isinstance(error, errors.GatedRepoError):
-        page = f"{huggingface_hub.constants.ENDPOINT}/{model}"
+        page = f"{constants.ENDPOINT}/{model}"
         if status == 403:
             return f"it is gated, and your account has no access yet; ask for it at {page}"
         return f"it is gated; ask for access at {page}, then {log_in}"

@@ -19,20 +19,17 @@ from torch._utils import IMPORT_MAPPING, NAME_MAPPING
 
 from whyood.errors import WhyoodError, first_line
 
-# A file from before torch 1.6 starts with three pickles that describe it, and the fourth is its content.
-_LEGACY_PICKLES = 4
 # These leave on the stack the object that they made or changed.
 _MAKING_OR_CHANGING = {"REDUCE", "NEWOBJ", "BUILD", "SETITEM", "SETITEMS", "APPEND", "APPENDS"}
 
 
-class Placeholder(list[Any]):
-    """Takes the place of an object in a file, and keeps its attributes as `state`. torch appends only to lists."""
+class Placeholder:
+    """Takes the place of an object in a file, and keeps its attributes as `state`."""
 
     state: Any = None
-    __hash__ = object.__hash__  # type: ignore[assignment]
 
     def __init__(self, *_: Any) -> None:
-        super().__init__()
+        pass
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
@@ -43,6 +40,13 @@ class _MappingPlaceholder:
 
     def __new__(cls, *_: Any) -> Any:
         return OrderedDict()
+
+
+class _ListPlaceholder:
+    """Takes the place of a kind of list, likewise."""
+
+    def __new__(cls, *_: Any) -> Any:
+        return []
 
 
 def read_weights_file(path: Path) -> Any:
@@ -56,7 +60,10 @@ def read_weights_file(path: Path) -> Any:
             if start[8:] == b"{":  # a header's length, and then the header
                 return safetensors.torch.load(file.read())
             if start.startswith(pickle.PROTO):
-                return _load_with_placeholders(file, [name for _ in range(_LEGACY_PICKLES) for name in _scan(file)])
+                raise ValueError(
+                    "it is a bare pickle, as from before torch 1.6, which torch no longer reads safely: if you trust "
+                    "it, save it again with torch.save(torch.load(FILE, weights_only=False), NEW)"
+                )
             is_pointer = start == b"version h"
             raise ValueError("it is a Git LFS pointer" if is_pointer else "it is not a safetensors or PyTorch file")
     except pickle.UnpicklingError as error:
@@ -90,10 +97,10 @@ def _copy_without_code(archive: zipfile.ZipFile, records: dict[str, str]) -> IO[
     return copy
 
 
-def _load_with_placeholders(file: IO[bytes], names: list[tuple[str, bool]]) -> Any:
+def _load_with_placeholders(file: IO[bytes], names: list[tuple[str, type]]) -> Any:
     """Load a file whose pickle uses `names`. What torch allows by itself takes precedence over a placeholder."""
     placeholders: dict[str, Any] = {name: Placeholder for name, _ in names}
-    placeholders |= {name: _MappingPlaceholder for name, is_mapping in names if is_mapping}
+    placeholders |= {name: kind for name, kind in names if kind is not Placeholder}
     placeholders["builtins.getattr"] = lambda *_: Placeholder  # how a nested class is named
     allowed: list[Any] = [Placeholder, *((placeholder, name) for name, placeholder in placeholders.items())]
     file.seek(0)
@@ -101,8 +108,8 @@ def _load_with_placeholders(file: IO[bytes], names: list[tuple[str, bool]]) -> A
         return torch.load(file, map_location="cpu", weights_only=True, mmap=False)
 
 
-def _scan(file: IO[bytes]) -> Iterator[tuple[str, bool]]:
-    """Yield each class or function that a pickle names, and again with True if an object of it is filled as a dict.
+def _scan(file: IO[bytes]) -> Iterator[tuple[str, type]]:
+    """Yield each class or function that a pickle names with its placeholder, and again if that must hold items.
 
     The pickle is not loaded. Its stack is followed, with each object's name in the place of the object.
     """
@@ -115,7 +122,7 @@ def _scan(file: IO[bytes]) -> Iterator[tuple[str, bool]]:
         if opcode.name == "GLOBAL":
             name = _qualify_name(*str(argument).split(" ", 1))
             stack.append(name)
-            yield name, False
+            yield name, Placeholder
         elif opcode.name == "MARK":
             marks.append(len(stack))
         elif opcode.name.endswith("PUT"):
@@ -127,8 +134,8 @@ def _scan(file: IO[bytes]) -> Iterator[tuple[str, bool]]:
             start = marks.pop() - taken.index(mark) if mark in taken else len(stack) - len(taken)
             made = stack[start] if opcode.name in _MAKING_OR_CHANGING else None
             stack[start:] = [made] * len(opcode.stack_after)
-            if made and opcode.name.startswith("SETITEM"):
-                yield made, True
+            if made and opcode.name.startswith(("SETITEM", "APPEND")):
+                yield made, _MappingPlaceholder if opcode.name.startswith("SETITEM") else _ListPlaceholder
 
 
 def _qualify_name(module: str, name: str) -> str:

@@ -57,7 +57,7 @@ def read_vocabulary(source: StrPath | Sequence[str]) -> Vocabulary:
     if isinstance(source, str) and source.lower() == "coco":
         return load_coco_vocabulary()
     path = expand_home(source)
-    is_file = os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises on a long list of words)
+    is_file = path.is_file()
     if isinstance(source, str) and "," in source and not is_file:
         return _number_names([word for word in source.split(",") if word.strip()], "the vocabulary")
     if not is_file:
