@@ -20,6 +20,8 @@ from whyood.signals.store import Store
 
 log = logging.getLogger(__name__)
 
+_COPIES_BY_CHANCE = 0.02  # more than the share of independent images that pass for copies
+
 
 def require_images(name: str, images: int, groups: int, needed: int, rate: float | None = None) -> None:
     """Raise WhyoodError if the set `name`, of `images` in `groups`, has fewer than `rate` or a fit needs."""
@@ -113,7 +115,7 @@ def _find_fitted_on(monitor: FittedMonitor, fresh: ImageSet) -> Tensor:
         copies = gallery.find_copies(store.gather("features")) & ~seen & ~held_out
         # A large set's gallery is a sample, which shows only its share of the copies.
         sampled = len(gallery.paths) / len(monitor.fitted)
-        if sampled < 1 and copies.float().mean() > sampled / 2:
+        if sampled < 1 and copies.float().mean() > max(sampled / 2, _COPIES_BY_CHANCE):
             return torch.ones_like(seen)
         seen |= copies
     return seen if fresh.in_stretches else torch.isin(groups, groups[seen])
