@@ -36,7 +36,7 @@ class AutoSettings:
     """With this many voters in the average class, the classes count as well learned."""
 
     # Weights beside the top vote's 1.
-    neighbours_with_labels: float = 0.15
+    neighbours_with_labels: float = 0.05
     neighbours_without_labels: float = 0.7
 
     # With a classifier's logits. These weigh the votes, the neighbours and the three measures of confidence.
