@@ -56,8 +56,10 @@ def test_the_default_model_sees_the_whole_frame(photo):
 
 @pytest.mark.download
 def test_the_default_model_starts_without_transformers_and_agrees_with_its_processor():
-    program = "import sys; from whyood.models.backbone import open_backbone as o; print(o().network.preprocess)"
-    program += "; assert 'transformers' not in sys.modules"
+    program = "import sys; from whyood.models.backbone import open_backbone as o"
+    program += (
+        "; print(o(precision='float32').network.preprocess); assert not {'transformers', 'sympy'} & {*sys.modules}"
+    )
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     processor = transformers.AutoImageProcessor.from_pretrained(fetch_model("facebook/dinov2-small")[0])
     assert Preprocess.parse(printed.strip()) == from_transformers(processor, whole_frame=True)

@@ -13,6 +13,7 @@ from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import gelu, interpolate, scaled_dot_product_attention
+from torch.overrides import TorchFunctionMode
 
 from whyood.models.preprocess import Preprocess
 
@@ -33,7 +34,7 @@ def load_dinov2(folder: Path, config: dict[str, Any]) -> nn.Module | None:
     weights = {name: tensor.float() for name, tensor in load_file(file).items()}
     if config["num_hidden_layers"] > len(weights):
         return None
-    with torch.device("meta"):
+    with torch.device("meta"), _WithoutInitialising():
         model = _Dinov2(config)
     shapes = [{name: tensor.shape for name, tensor in state.items()} for state in (weights, model.model.state_dict())]
     if shapes[0] != shapes[1]:
@@ -53,6 +54,13 @@ def read_dinov2_preprocess(folder: Path) -> Preprocess | None:
     size = config["crop_size"]["height"], config["crop_size"]["width"]
     interpolation = Image.Resampling(config["resample"]).name.lower()
     return Preprocess(size, None, interpolation, config["image_mean"], config["image_std"])
+
+
+class _WithoutInitialising(TorchFunctionMode):
+    """Skips `torch.nn.init`, which on the meta device takes two seconds to import what it needs."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return None if getattr(func, "__module__", "") == nn.init.__name__ else func(*args, **(kwargs or {}))
 
 
 class _Dinov2(nn.Module):
