@@ -54,7 +54,7 @@ class _Doc2Vec(Embedder):
     def _fit(self, graphs: Sequence[ConceptGraph]) -> None:
         random = np.random.default_rng(self.seed)
         if len(graphs) > _TRAINING_GRAPHS:
-            graphs = [graphs[i] for i in random.choice(len(graphs), _TRAINING_GRAPHS, False)]
+            graphs = [graphs[i] for i in random.choice(len(graphs), _TRAINING_GRAPHS, False).tolist()]
         keys, counts = sum_terms(graphs, self.tokens)
         kept = find_largest(counts, min(self.max_tokens, int((counts >= self.min_count).sum())))
         self.tokens_, counts = keys[kept], counts[kept]

@@ -67,4 +67,4 @@ class Likeness:
 
     @cached_property
     def _distances(self) -> Tensor:
-        return measure_distances(self._points[self._rows].float())
+        return measure_distances(self._points[self._rows.tolist()].float())

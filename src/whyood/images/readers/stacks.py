@@ -25,7 +25,7 @@ def are_channels(planes: np.ndarray, name: object, *, default: bool) -> bool:
     edges = np.concatenate([np.diff(small, axis=axis).reshape(3, -1) for axis in (1, 2)], axis=1)
     if not edges.size or not np.all((edges.var(axis=1) > 0) & (edges.var(axis=1) < 1.5 * small.var(axis=(1, 2)))):
         return default
-    likeness = np.corrcoef(edges)[np.triu_indices(3, 1)].max()
+    likeness = np.asarray(np.corrcoef(edges))[np.triu_indices(3, 1)].max()
     if likeness < _UNRELATED:
         return False
     is_tinted = np.ptp(small.mean(axis=(1, 2))) > 0.002 * np.ptp(small)
