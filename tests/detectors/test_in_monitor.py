@@ -90,10 +90,10 @@ def test_a_transformer_suits_all_but_those_that_need_unsigned_features(digits):
 @pytest.mark.download
 def test_mahalanobis_with_far_fewer_images_than_features(data_root):
     """50 images against ResNet-50's 2,048 features."""
-    pipeline = open_pipeline("mds", ModelOptions("timm/resnet50.a1_in1k"))
+    pipeline = open_pipeline("mds", ModelOptions("timm/resnet50.a1_in1k", precision="float32"))
     ensemble = Ensemble.fit(pipeline, pipeline.read_for_fitting(data.images("imagenette/train.parquet", per_class=5)))
     tests = [
         pipeline.read_for_scoring(data.images(f"{name}/test.parquet", most=20)) for name in ("imagenette", "textures")
     ]
     scores = np.concatenate([ensemble.score(test.store)["mds"] for test in tests])
-    assert roc_auc_score(np.arange(40) >= 20, scores) >= 0.9
+    assert roc_auc_score(np.arange(40) >= 20, scores) >= 0.95

@@ -19,7 +19,7 @@ FILES = [
 def test_a_stored_monitor_loads_and_scores_the_same(file, tmp_path):
     stored, expected = MONITORS[file.stem], pd.read_csv(file.with_suffix(".csv"), dtype={"predicted_class": str})
     model, new = toys.Net() if stored.toy_model else None, stored.images()[2]
-    # Another processor rounds bfloat16 and int8 differently, which can move a p-value by 0.1, or tip a reason.
+    # Another processor rounds bfloat16 and int8 differently, which can move a p-value by 0.1, or tip one reason.
     tolerance = 0.01 if stored.options["precision"] == "float32" else 0.11
     monitor = Monitor.load(file, model=model)
     monitor.save(tmp_path / "again")
@@ -28,11 +28,13 @@ def test_a_stored_monitor_loads_and_scores_the_same(file, tmp_path):
         assert list(table) == list(expected)
         for column in ("p_value", *table.filter(like="score")):
             assert table[column].tolist() == pytest.approx(expected[column].tolist(), rel=tolerance, abs=tolerance)
-        for column in ("is_ood", "predicted_class", *["reason"] * (stored.options["precision"] != "int8")):
+        for column in ("is_ood", "predicted_class"):
             assert (
                 table[column].astype(object).fillna("" if column != "is_ood" else False).tolist()
                 == expected[column].astype(object).fillna("").tolist()
             )
+        other_reasons = (table.reason.fillna("") != expected.reason.fillna("")).sum()
+        assert other_reasons <= (stored.options["precision"] == "int8")
 
     explanation = monitor.explain(new[-1])
     assert explanation.is_ood == expected.is_ood.iloc[-1]

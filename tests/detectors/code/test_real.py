@@ -19,7 +19,7 @@ CLASSES = ["church", "tench"]
 
 @pytest.fixture(scope="module")
 def pipeline(data_root):
-    return open_pipeline("code:traced=0", ModelOptions("timm/resnet18.a1_in1k", cache=False))
+    return open_pipeline("code:traced=0", ModelOptions("timm/resnet18.a1_in1k", precision="float32", cache=False))
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ def test_dogs_lack_the_patterns_of_churches_and_fish(pipeline, ensemble, normal)
     dogs = ensemble.add_logits(
         pipeline.read_for_scoring(data.images("imagewoof/test.parquet", most=16)).store.take(slice(None))
     )
-    assert auroc(ensemble.score(normal)["code"], ensemble.score(dogs)["code"]) > 0.8  # of 40 images
+    assert auroc(ensemble.score(normal)["code"], ensemble.score(dogs)["code"]) > 0.9
     assert (
         sum("none of" in reason or "lacks" in reason for reason in ensemble.detectors.scoring["code"].reasons(dogs))
         >= 14

@@ -23,6 +23,9 @@ class AutoSettings:
     neighbours: int = 10
     least_groups: int = 5
     """With fewer groups, leaving one out leaves too little to compare with, so each image is its own."""
+    few_groups: int = 60
+    """Up to this many, one group is a real share of the set, and images like it are to be expected."""
+    least_gap: float = 0.1
 
     # Class votes.
     bandwidth: float = 0.4

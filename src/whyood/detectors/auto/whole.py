@@ -34,7 +34,8 @@ class WholeImage(Detector):
 
     The score is a weighted sum of standardised measures: no class's vote is high, and the nearest normal images are
     far. Where logits are given there are two sums, joined by log sum exp: one mostly of the classifier's doubt, and
-    one of those two measures alone.
+    one of those two measures alone. In a small, varied set, the score is the distance to the nearest normal images
+    as a multiple of their own, so that a kind of image that was seen once counts as normal.
 
     The classes are the labels, or else the predicted ones, or else the kinds found by clustering. With `layout`,
     the images' layout joins their features if it tells the classes apart better or, without classes, if the
@@ -50,6 +51,8 @@ class WholeImage(Detector):
     offsets_ = np.zeros(1)
     mean_ = torch.zeros(())
     confirmed_ = torch.zeros(0, dtype=torch.float16)
+    gaps_ = torch.zeros(0)
+    """In a small, varied set: each bank row's distance to its neighbours, as a multiple of the usual one."""
 
     @property
     def taps(self) -> Sequence[Tap]:
@@ -86,6 +89,10 @@ class WholeImage(Detector):
         self._votes = Votes(distances[:, : len(rows)], classes, groups, self.constants)
         self.weights_, votes = self._votes.weights.T.contiguous().half(), self._votes.left_out
 
+        is_small = len(groups.unique()) <= self.constants.few_groups and len(rows) == len(bank)
+        if is_small and not (classes.any() or self.narrowness_ or plain.logits is not None):
+            gaps = apart.topk(self.neighbours_, largest=False).values.mean(1).clamp_min(1e-6)
+            self.gaps_ = (gaps / gaps.median()).clamp_min(self.constants.least_gap)
         self._choose_shares(plain, well_labelled=well_labelled)
         columns = self._compute_columns(votes, apart, plain)
         self.scale_ = Fusion.fit(columns.numpy(), self.constants.usual_spread).state()
@@ -96,7 +103,9 @@ class WholeImage(Detector):
     def _choose_shares(self, signals: Signals, *, well_labelled: bool) -> None:
         """Set the weights (sums, measures), and each sum's log weight."""
         constants, features = self.constants, signals.require("features")
-        if signals.logits is None:
+        if len(self.gaps_):
+            self.shares_ = np.array([[0.0, 1.0]])
+        elif signals.logits is None:
             near = constants.neighbours_with_labels if well_labelled else constants.neighbours_without_labels
             self.shares_ = np.array([[1.0, near]])
         else:
@@ -166,7 +175,8 @@ class WholeImage(Detector):
         return torch.cat(votes), torch.cat(columns)
 
     def _compute_columns(self, votes: Tensor, distances: Tensor, signals: Signals) -> Tensor:
-        near = distances.topk(self.neighbours_, largest=False).values.mean(1)
+        nearest, rows = distances.topk(self.neighbours_, largest=False)
+        near = nearest.mean(1) / self.gaps_[rows].mean(1) if len(self.gaps_) else nearest.mean(1)
         columns, measures = torch.stack([1 - votes.amax(1), near], 1), self.shares_.shape[-1]
         if measures > 2:
             doubt = measure_doubt(signals.require("features"), signals.require("logits"), self.mean_)
