@@ -7,9 +7,11 @@ from benchmarks.common.readings import read_task
 from benchmarks.common.tables import print_by_task
 from whyood.detectors import Context
 from whyood.detectors.auto import Auto
+from whyood.detectors.auto.foreign import Foreign
 from whyood.detectors.auto.settings import AutoSettings
 from whyood.detectors.auto.whole import WholeImage
 from whyood.detectors.numerics.fusion import Fusion
+from whyood.detectors.patch import Patch
 from whyood.ensemble.pipeline import open_pipeline
 from whyood.evaluation.metrics import auroc
 from whyood.monitor.grouping import group_images
@@ -31,7 +33,6 @@ def variants(train, sides, context):
     auto = Auto().fit(train, context)
     fusion = Fusion(**auto.fusion_)
     standard = [fusion.standardise(auto.score_evidence(side)).numpy() for side in sides]
-    region = fusion.standardise([0, np.median(auto.patch.normal_), 0])[1].item()
     found = {"the default": measured(standard)}
     for name, constants in REFITS.items():
         whole = type("Ablated", (WholeImage,), {"constants": constants})().fit(train, context)
@@ -39,14 +40,15 @@ def variants(train, sides, context):
         for z, side in zip(columns, sides, strict=True):
             z[:, 0] = Fusion.fit(whole.normal_[:, None]).standardise(whole.score(side)[:, None])[:, 0]
         found[name] = measured(columns)
+    foreign = np.array([isinstance(member, Foreign) for member in auto.members])
     local = Auto(local=False).fit(train, context)
     return found | {
-        "no regions": measured([z[:, [0, 2]] for z in standard]),
-        "regions at equal weight": measured([z - [0, region, 0] for z in standard]),
-        "no quality": measured([z[:, :2] for z in standard]),
-        "mean in place of log mean exp": 100 * auroc(*(z[:, :2].mean(1) for z in standard)),
+        "no regions": measured([z[:, [0, -1]] for z in standard]),
+        "no foreign objects": measured([z[:, ~foreign] for z in standard]),
+        "foreign objects 2 higher": measured([z + 2 * foreign for z in standard]),
+        "no quality": measured([z[:, :-1] for z in standard]),
         "`auto:local=false`": 100 * auroc(*map(local.score, sides)),
-        "`patch` alone": 100 * auroc(*(z[:, 1] for z in standard)),
+        "`patch` alone": 100 * auroc(*map(Patch().fit(train, context).score, sides)),
     }
 
 

@@ -35,6 +35,10 @@ Ood = Annotated[str | None, FittingOption(metavar="IMAGES", help="Unusual exampl
 Catch = Annotated[
     float | None, FittingOption(metavar="SHARE", help="Set the threshold to flag this share of such images.")
 ]
+Resolution = Annotated[
+    int | None,
+    FittingOption(metavar="PIXELS", help="The longer side at which to search for small defects, or 0. Else chosen."),
+]
 OwnDetectors = Annotated[
     list[str] | None, Option("--detector", metavar="module:Class", help="Your own detector, if the monitor has one.")
 ]
@@ -116,13 +120,19 @@ class Fitting:
         False
     )
     thumbnails: Annotated[bool, FittingOption(help="Keep small pictures of normal images, for explanations.")] = True
+    roi: Annotated[
+        str | None,
+        FittingOption(metavar="X,Y,W,H|MASK", help="Look only at this rectangle, or where this picture is white."),
+    ] = None
+    resolution: Resolution = None
     seed: Seed = 0
 
     def make_monitor(self, models: Models) -> Monitor:
         """Make an unfitted monitor with these options."""
         from whyood.monitor import Monitor
 
-        settings = {name: getattr(self, name) for name in ("false_alarm", "seed", "context", "thumbnails")}
+        names = "false_alarm", "seed", "context", "thumbnails", "roi", "resolution"
+        settings = {name: getattr(self, name) for name in names}
         return Monitor(detectors=self.detector, **settings, **vars(models))
 
     def fit_monitor(self, models: Models, normal: str) -> Monitor:

@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from whyood.cli.messages import escape_controls, print_message, print_result, standard_output
-from whyood.cli.overwriting import REPORT, SCORE_TABLE, check_outputs, check_writable, resolve_inputs, resolve_path
+from whyood.cli.overwriting import (
+    BOXES,
+    REPORT,
+    SCORE_TABLE,
+    check_outputs,
+    check_writable,
+    resolve_inputs,
+    resolve_path,
+)
 from whyood.errors import UsageError, WhyoodError, join_first
 
 if TYPE_CHECKING:
@@ -49,6 +57,11 @@ class Output:
     ] = None
     copy_flagged: Annotated[Path | None, OutputOption(metavar="FOLDER", help="Copy the flagged images there.")] = None
 
+    boxes: Annotated[
+        Path | None, OutputOption(metavar="FILE", help="Write the flagged images' unusual regions as COCO JSON.")
+    ] = None
+    masks: Annotated[Path | None, OutputOption(metavar="FOLDER", help="Write those regions as PNG masks.")] = None
+
     def check(self, inputs: Iterable[Any]) -> None:
         """Refuse, before any work, options that are wrong or that would replace one of `inputs`."""
         from whyood.io.write_tables import get_table_format
@@ -59,11 +72,16 @@ class Output:
         if self.report and self.report.suffix.lower() not in (".html", ".htm"):
             raise UsageError(f"the report is a web page: end its name in .html, not as {self.report}")
         check_outputs({self.output: SCORE_TABLE, self.report: REPORT}, inputs)
-        if self.copy_flagged:
-            real = resolve_path(self.copy_flagged)
-            check_writable(self.copy_flagged, real)
+        if self.boxes and self.boxes.suffix.lower() != ".json":
+            raise UsageError(f"the boxes are COCO JSON: end their name in .json, not as {self.boxes}")
+        check_outputs({self.boxes: BOXES}, inputs)
+        for folder, files in ((self.copy_flagged, "copies"), (self.masks, "masks")):
+            if folder is None:
+                continue
+            real = resolve_path(folder)
+            check_writable(folder, real)
             if not resolve_inputs(inputs).isdisjoint((real, *real.parents)):
-                raise UsageError(f"{self.copy_flagged} is within an input, so the copies would be read next time")
+                raise UsageError(f"{folder} is within an input, so the {files} would be read next time")
         if self.fail_above is not None and not 0 <= self.fail_above < 1:
             raise UsageError("--fail-above must be a fraction from 0 to below 1, such as 0.2")
         if self.false_discovery is not None:
@@ -101,7 +119,7 @@ class Output:
             write_table(table, None)
 
     def finish(self, results: Results, source: Source, unreadable_before: int = 0) -> None:
-        """Print the table and the summary, write the report and the copies, and set the exit status.
+        """Print the table and the summary, write the other outputs, and set the exit status.
 
         A step that fails stops no other: the first error is raised at the end.
         """
@@ -128,6 +146,13 @@ class Output:
             with step():
                 results.report(self.report)
                 print_message(f"Report: {self.report}")
+        if self.boxes:
+            with step():
+                results.save_boxes(self.boxes)
+                print_message(f"Boxes: {len(results.regions):,} in {self.boxes}")
+        if self.masks:
+            with step():
+                print_message(f"Masks: {len(results.save_masks(self.masks)):,} in {self.masks}")
         if self.copy_flagged:
             with step():
                 copies = results.copy_flagged(self.copy_flagged, source)

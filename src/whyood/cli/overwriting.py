@@ -52,6 +52,7 @@ _HEADLINE = rb"(?:[\d,]+ of [\d,]+ images? flagged|[\d,]+ images? ranked)"
 MONITOR = match_start("a monitor", rb'.{8}\{"__metadata__":\{[^}]*"format":"whyood-monitor"')
 EXPORTED_MONITOR = match_start("an exported monitor", rb"\x08.\x12\x06whyood")
 SCORE_TABLE = Kind("a table of scores", _is_score_table)
+BOXES = match_start("a file of boxes", rb'\{"info": \{"description": "Unusual regions, found by whyood"\}')
 REPORT = match_start("a report", _TITLE % (_HEADLINE + rb"[^<]*"))
 EVALUATION_REPORT = match_start("the report of an evaluation", _TITLE % rb"Evaluation|Perturbations")
 _EXPLANATION_PAGE = _TITLE % (rb"(?!%s|Evaluation |Perturbations )[^<]*" % _HEADLINE)

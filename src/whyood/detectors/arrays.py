@@ -46,7 +46,7 @@ class Arrays:
             pixels=None if self.pixels is None else torch.as_tensor(self.pixels).detach().cpu(),
             objects=self.objects,
             labels=None if self.labels is None else _as_class_numbers(self.labels),
-            taps={tap.key: [tap.reduce(layer) for layer in inner] for tap in taps if inner},
+            taps={tap.key: [tap.reduce(layer) for layer in inner] for tap in taps if inner and not tap.zoomed},
         )
         lengths = {name: len(column) for name, column in signals.columns().items()}
         lengths |= {f"layer {number}": len(layer) for number, layer in enumerate(inner)}

@@ -15,6 +15,7 @@ from whyood.detectors.arrays import Array, Arrays, require_all_named, require_fi
 from whyood.detectors.numerics.logits import predict_classes
 from whyood.detectors.settings import check_types, format_value, list_settings, read_defaults, read_settings
 from whyood.errors import NotFittedError, UnsuitedError, UsageError, WhyoodError
+from whyood.images.cropping import WHOLE_FRAME, Box
 from whyood.io.atomic import StrPath
 from whyood.models.network import Network
 from whyood.models.runtime.threads import keep_to_quota
@@ -42,6 +43,7 @@ class Context:
         keep_images: False if no picture of a normal image may be kept.
         workers: A cluster to share work with, during `fit` only.
         head_is_probe: Whether `head` was fitted on the normal images, and is not the model's.
+        zoomed_box: The part of the frame that zoomed taps read: left, top, right and bottom, from 0 to 1.
     """
 
     head: Head | None = None
@@ -53,6 +55,7 @@ class Context:
     keep_images: bool = True
     workers: Workers | None = None
     head_is_probe: bool = False
+    zoomed_box: Box = WHOLE_FRAME
 
     def class_name(self, number: int) -> str:
         """Return the name of the class `number`, or the number as text where no names are known."""
@@ -156,14 +159,27 @@ class Detector:
         """
         return None
 
-    def compute_heat(self, signals: Signals) -> Tensor | None:
+    def compute_heat(self, signals: Signals, alarm: float) -> Tensor | None:
         """Show how unusual each part of each image is.
 
         Args:
             signals: The images' signals.
+            alarm: The score above which this detector raises the alarm. Only then may a map pass 1.
 
         Returns:
             Heat maps (images, rows, columns) over the model's input; or None if the method doesn't look at regions.
+        """
+        return None
+
+    def find_regions(self, signals: Signals, alarm: float | None = None) -> Sequence[Any] | None:
+        """Give the heat maps that boxes, masks and explanations are made from.
+
+        Args:
+            signals: The images' signals.
+            alarm: As in `compute_heat`. By default, about the score that 1 normal image in 20 reaches.
+
+        Returns:
+            For each image a `Region`, or None if no part stands out; or None if the method doesn't look at regions.
         """
         return None
 
@@ -492,7 +508,7 @@ class Detector:
             if getattr(store.signals, name) is None:
                 hint = "give labels or a classifier, or pass logits=" if name == "logits" else f"pass {name}="
                 raise UnsuitedError(f"{self.name} needs {name}: {hint}")
-        if any(tap.key not in signals.taps for tap in self.taps):
+        if any(tap.key not in signals.taps and not tap.zoomed for tap in self.taps):
             raise UnsuitedError(f"{self.name} needs inner feature maps: pass layers=[...]")
         return store
 
@@ -500,8 +516,7 @@ class Detector:
         """Return batches of only the columns that scoring reads."""
         signals = store.signals
         columns = {name: getattr(signals, name) for name in (*_list_columns(needs | self.wants), "digests")}
-        taps = {tap.key: signals.taps[tap.key] for tap in self.taps}
-        return Store(Signals(**columns, taps=taps), store.rows).batches()
+        return Store(Signals(**columns, taps=signals.pick_taps(self.taps)), store.rows).batches()
 
     def _fill_labels(self, store: Store) -> Store:
         """Without labels, use the predicted classes, or one class where there are no logits either."""

@@ -13,8 +13,8 @@ from whyood.ensemble.detector_set import Detectors, DetectorSet, list_specs
 from whyood.ensemble.pipeline import Pipeline
 from whyood.errors import UnsuitedError
 from whyood.extraction.image_set import ImageSet
+from whyood.images.cropping import WHOLE_FRAME
 from whyood.models.network import Network
-from whyood.models.opening import Models
 from whyood.signals.head import Head
 from whyood.signals.signals import Need, Signals
 from whyood.signals.store import Store
@@ -43,11 +43,12 @@ class Ensemble:
     ) -> Ensemble:
         """Choose the head, and fit a copy of each of the pipeline's detectors on sets that were read for fitting."""
         space, store = choose_class_space(normal, pipeline.models, needed=pipeline.detectors.needs_classes, seed=seed)
-        return cls(pipeline.detectors, space, seed, keep_images).fit_copy(store, pipeline.models, ood)
+        return cls(pipeline.detectors, space, seed, keep_images).fit_copy(store, pipeline, ood)
 
-    def fit_copy(self, store: Store, models: Models, ood: ImageSet | None = None) -> Ensemble:
+    def fit_copy(self, store: Store, pipeline: Pipeline, ood: ImageSet | None = None) -> Ensemble:
         """Return new detectors in the same class space, fitted on a `store` whose labels index it."""
         detectors, space = self.detectors.copy_unfitted(), self.space
+        models, zoom = pipeline.models, pipeline.plan.rules.zoom
         head = space.head if _reads_logits(detectors) else None
         store, examples = store.with_logits(head), ood.store.with_logits(head) if ood else None
         context = Context(
@@ -59,6 +60,7 @@ class Ensemble:
             keep_images=self.keep_images,
             workers=models.workers,
             head_is_probe=not space.is_model_head,
+            zoomed_box=zoom.box if zoom else WHOLE_FRAME,
         )
         seconds = {}
         for name, detector in detectors.members.items():

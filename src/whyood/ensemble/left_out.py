@@ -33,7 +33,7 @@ def fit_and_score_left_out(
     """
     models = pipeline.models
     space, store = choose_class_space(normal, models, needed=pipeline.detectors.needs_classes, seed=seed)
-    ensemble = Ensemble(pipeline.detectors, space, seed, keep_images).fit_copy(store, models)
+    ensemble = Ensemble(pipeline.detectors, space, seed, keep_images).fit_copy(store, pipeline)
     scoring = ensemble.detectors.scoring
     others = {name: detector for name, detector in scoring.items() if "score_left_out" not in vars(type(detector))}
     with_logits = scored.with_logits(space.head) if space.is_model_head else scored
@@ -52,7 +52,7 @@ def fit_and_score_left_out(
             probed, part = choose_class_space(without, models, needed=True, seed=seed)
             refitted = replace(refitted, space=probed)
         unlabelled = scored.subset(rows).with_columns(labels=None)
-        for name, scores in refitted.fit_copy(part, models).score(unlabelled).items():
+        for name, scores in refitted.fit_copy(part, pipeline).score(unlabelled).items():
             columns[name][rows.numpy()] = scores
     return ensemble, np.column_stack(list(columns.values()))
 

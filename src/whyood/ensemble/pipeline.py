@@ -14,6 +14,8 @@ from whyood.ensemble.detector_set import (
     parse_detectors,
     resolve_detectors,
 )
+from whyood.ensemble.resolution import Framing, settle_framing
+from whyood.errors import UsageError
 from whyood.extraction.extractor import Extractor
 from whyood.extraction.image_set import NO_LABEL, ImageSet
 from whyood.extraction.input_rules import LEAST_DECODE_SIDE, InputRules
@@ -48,7 +50,8 @@ class Pipeline:
             needs |= detector.needs | detector.wants
         if network and network.layers.map is None:
             needs &= ~Need.MAPS
-        return cls(models, detectors, ExtractionPlan(network, models.finder, rules, needs, list_taps(members)))
+        taps = [tap for tap in list_taps(members) if rules.zoom or not tap.zoomed]
+        return cls(models, detectors, ExtractionPlan(network, models.finder, rules, needs, taps))
 
     @property
     def scoring_plan(self) -> ExtractionPlan:
@@ -57,7 +60,7 @@ class Pipeline:
         for detector in scoring:
             needs |= detector.scoring_needs
             needs |= detector.wants & ~Need.PIXELS  # pixels that are only wanted are for explanations
-        return self.plan.limit_to(needs, list_taps(scoring))
+        return self.plan.limit_to(needs, [tap for tap in list_taps(scoring) if self.plan.rules.zoom or not tap.zoomed])
 
     def extract_for_scoring(self, source: Source) -> Iterator[Batch]:
         """Yield batches of what the scoring detectors read."""
@@ -76,17 +79,24 @@ class Pipeline:
 
 
 def open_pipeline(
-    detectors: DetectorSet | Detectors | None = None, options: ModelOptions | None = None, normal: Preview | None = None
+    detectors: DetectorSet | Detectors | None = None,
+    options: ModelOptions | None = None,
+    normal: Preview | None = None,
+    framing: Framing | None = None,
 ) -> Pipeline:
     """Open the models that the detectors need, keep the detectors that suit them, and plan the extraction.
 
-    The `normal` images settle the scale of deep pixels, and whether a published classifier guards its own classes.
+    The `normal` images settle the scale of deep pixels, whether a published classifier guards its own classes, and
+    what `framing` leaves open.
     """
-    options = options or ModelOptions()
+    options, framing = options or ModelOptions(), framing or Framing()
     chosen = detectors if isinstance(detectors, DetectorSet) else parse_detectors(detectors, None, options)
     members = chosen.members.values()
     open_with = partial(open_models, with_backbone=needs_backbone(members), with_finder=needs_finder(members))
     tensors = [sample.data for sample in normal.first if isinstance(sample.data, Preprocessed)] if normal else []
+    if framing.roi and (tensors or options.detections):
+        raise UsageError("an ROI can't be cut from preprocessed tensors, or from a file of detections")
+    framing = framing.fit_frames(normal) if normal else framing
     try:
         models, only_preprocessed = open_with(options), False
     except UnknownPreprocessError:
@@ -100,7 +110,18 @@ def open_pipeline(
         models = models.without_crop()
     chosen = resolve_detectors(chosen, models, guarding=guarding)
     rendering = settle_rendering(normal.sample_for_windows() if normal else ())
-    return Pipeline.of(models, chosen, InputRules(_choose_decode_side(models, chosen), rendering, only_preprocessed))
+    rules = InputRules(_choose_decode_side(models, chosen), rendering, only_preprocessed)
+    can_zoom = not tensors and any(tap.zoomed for tap in list_taps(chosen.scoring.values()))
+    if framing.resolution and not (can_zoom and models.network and models.network.preprocess.resize is None):
+        raise UsageError(
+            "--resolution is for the detector `auto`, on images that the model sees whole; --preprocess sets the "
+            "model's own input size"
+        )
+    # A user who sets the model's input has said how finely to look.
+    may_zoom = can_zoom and bool(framing.resolution or (options.preprocess is None and not guarding))
+    if normal:
+        rules = settle_framing(rules, framing, models, normal, may_zoom=may_zoom)
+    return Pipeline.of(models, chosen, rules)
 
 
 def _is_guarding(models: Models, detectors: DetectorSet, normal: Preview | None) -> bool:

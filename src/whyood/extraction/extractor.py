@@ -100,16 +100,19 @@ class Extractor:
 
     def _list_cache_keys(self) -> dict[Output, bytes]:
         """For each output that can be cached, list all that it depends on besides the image."""
-        plan, backbone = self.plan, self.models.backbone
-        makers: dict[Output, object] = {Output(field): "decoder" for field in ("digest", "grey16", "thumbnail")}
+        plan, rules, backbone = self.plan, self.plan.rules, self.models.backbone
+        makers: dict[Output, object] = {Output(field): "decoder" for field in ("digest", "size", "grey16")}
+        makers[Output("thumbnail")] = ("decoder", plan.thumbnail_side) if rules.zoom else "decoder"
         if backbone:
             makers |= {Output(field): backbone.cache_key for field in ("features", "map")}
-            makers |= {Output("taps", tap.key): (backbone.cache_key, tap.layers) for tap in plan.taps if tap.cached}
+            for tap in filter(lambda tap: tap.cached, plan.taps):
+                makers[Output("taps", tap.key)] = (backbone.cache_key, tap.layers, *[rules.zoom] * tap.zoomed)
         if plan.finder and plan.finder.cache_key:
             makers[Output("objects")] = plan.finder.cache_key
+        roi = [rules.roi.key] if rules.roi else []
         return {
             output: repr(
-                (_CACHE_VERSION, *output, plan.get_side(output.field), plan.rules.rendering, makers[output])
+                (_CACHE_VERSION, *output, plan.get_side(output.field), rules.rendering, makers[output], *roi)
             ).encode()
             for output in plan.outputs
             if output in makers

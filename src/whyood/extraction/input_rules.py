@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from whyood.images.decoding.rendering import BY_IMAGE, Rendering
+from whyood.images.roi import Roi
+from whyood.models.zoom import Zoom
 
 LEAST_DECODE_SIDE = 160
 
@@ -16,3 +18,6 @@ class InputRules:
     rendering: Rendering = BY_IMAGE
     only_preprocessed: bool = False
     """Whether the model's preprocessing is unknown, so that it can be given only tensors that the caller has made."""
+    roi: Roi | None = None
+    """Where there is one, it stands for the whole image from decoding on: in digests, pictures and every model."""
+    zoom: Zoom | None = None

@@ -14,6 +14,8 @@ INPUTS = pa.schema(
         "group": pa.string(),
         "file": pa.binary(),
         "checksum": pa.int64(),
+        "width": pa.int32(),
+        "height": pa.int32(),
         "error": pa.string(),
     }
 )
@@ -25,12 +27,15 @@ _MOST_SMALL_PARTS = 64
 def tabulate_inputs(records: list[Record]) -> pa.Table:
     """Make a row of `INPUTS` for each record."""
     samples = [record.sample for record in records]
+    sizes = [(None, None) if record.size is None else record.size.tolist() for record in records]
     columns = {
         "path": [sample.path for sample in samples],
         "label": [sample.label for sample in samples],
         "group": [sample.group for sample in samples],
         "file": [os.fsencode(sample.data) if isinstance(sample.data, Path) else None for sample in samples],
         "checksum": [record.checksum for record in records],
+        "width": [width for width, _ in sizes],
+        "height": [height for _, height in sizes],
         "error": [record.error for record in records],
     }
     return pa.table(columns, schema=INPUTS)

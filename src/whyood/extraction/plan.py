@@ -14,7 +14,15 @@ from whyood.extraction.input_rules import InputRules
 from whyood.extraction.inputs import Change, check_normalisation, make_finder_input, make_pixels, recover_pixels
 from whyood.extraction.record import Batch, Output, Record, select_readable
 from whyood.images import Picture, decode, make_thumbnail
-from whyood.images.decoding.decode import compute_checksum, decode_for_sides, hash_pixels, make_grey16, read_encoded
+from whyood.images.cropping import crop_box
+from whyood.images.decoding.decode import (
+    THUMBNAIL_SIDE,
+    compute_checksum,
+    decode_for_sides,
+    hash_pixels,
+    make_grey16,
+    read_encoded,
+)
 from whyood.images.locations import Location
 from whyood.images.prefetch import prefetch
 from whyood.images.sample import Preprocessed
@@ -24,6 +32,7 @@ from whyood.models.preprocess import to_image
 from whyood.signals.signals import Need, Signals, Tap
 
 _PICTURE_SIDE = 448
+_ZOOMED_PICTURE_SIDE, _ZOOMED_THUMBNAIL_SIDE = 1024, 576  # a close-up of a small defect needs more pixels
 _FROM_NETWORK = frozenset({"features", "map", "taps"})
 
 
@@ -55,6 +64,7 @@ class ExtractionPlan:
         has_network = self.network is not None
         wanted = {
             "digest": True,
+            "size": True,
             "grey16": True,
             "thumbnail": self.thumbnails,
             "picture": self.pictures,
@@ -65,6 +75,11 @@ class ExtractionPlan:
         }
         tapped = [Output("taps", tap.key) for tap in self.taps if has_network]
         return [Output(field) for field, is_wanted in wanted.items() if is_wanted] + tapped
+
+    @property
+    def thumbnail_side(self) -> int:
+        """The longest side of a thumbnail."""
+        return _ZOOMED_THUMBNAIL_SIDE if self.rules.zoom else THUMBNAIL_SIDE
 
     def get_side(self, field: str) -> int:
         """Return the side that an image is decoded for, to compute a field of its record."""
@@ -116,12 +131,14 @@ class ExtractionPlan:
         by_shape = defaultdict(list)  # padding would make a result depend on its batch
         for_finder = []
         for record in select_readable(records):
-            if record.pixels is not None and any(output.field in _FROM_NETWORK for output in record.missing):
+            if record.pixels is not None and self._lacks_plain_pass(record):
                 by_shape[record.pixels.shape, record.pixels.dtype].append(record)
             if record.finder_input is not None:
                 for_finder.append(record)
         for alike in by_shape.values():
             self._run_network(alike)
+        if for_zoom := [record for record in select_readable(records) if record.zoomed_pixels is not None]:
+            self._run_zoomed(for_zoom)
         if self.finder and for_finder:
             found = self.finder([record.finder_input for record in for_finder])
             for record, objects in zip(for_finder, found, strict=True):
@@ -164,17 +181,25 @@ class ExtractionPlan:
     def _prepare_content(self, record: Record, content: Any) -> None:
         missing = {output.field for output in record.missing}
         pictures = self._decode(record, content, {self.rules.decode_side, *map(self.get_side, missing)})
+        size = pictures[self.rules.decode_side].size
+        if self.rules.roi:
+            pictures = {side: self.rules.roi.cut(picture) for side, picture in pictures.items()}
         image = pictures[self.rules.decode_side].image
         digest = hash_pixels(image)
         if record.digest is not None and int(record.digest) != digest:
             raise ImageError("it has changed since it was first read")
         record.digest, record.grey16 = torch.tensor(digest), torch.from_numpy(make_grey16(image))
+        record.size, zoom = torch.tensor(size), self.rules.zoom
         if "thumbnail" in missing:
-            record.thumbnail = make_thumbnail(image)
+            record.thumbnail = make_thumbnail(image, self.thumbnail_side)
         if "picture" in missing:
-            record.picture = make_thumbnail(pictures[self.get_side("picture")].image, _PICTURE_SIDE)
-        if self.network and record.pixels is None and missing & (_FROM_NETWORK | {"pixels"}):
+            side = _ZOOMED_PICTURE_SIDE if zoom else _PICTURE_SIDE
+            record.picture = make_thumbnail(pictures[self.get_side("picture")].image, side)
+        if self.network and record.pixels is None and ("pixels" in missing or self._lacks_plain_pass(record)):
             record.pixels = make_pixels(pictures[self.get_side("pixels")], self.network.preprocess, self.change, digest)
+        if self.network and zoom and not self._zoomed_outputs.isdisjoint(record.missing):
+            part = Picture(crop_box(image, zoom.box), size)
+            record.zoomed_pixels = make_pixels(part, zoom.adapt(self.network.preprocess), self.change, digest)
         if self.finder and "objects" in missing:
             picture = pictures[self.get_side("objects")]
             record.finder_input = make_finder_input(picture, record.sample.path, self.finder, self.change, digest)
@@ -186,6 +211,8 @@ class ExtractionPlan:
             return decode_for_sides(content, sides, self.rules.rendering)
         if self.network is None or self.finder or self.change:
             raise UsageError("object detectors and perturbations need images, not preprocessed tensors")
+        if self.rules.zoom or self.rules.roi:
+            raise UsageError("a monitor that zooms in or has an ROI needs images, not preprocessed tensors")
         record.pixels = recover_pixels(content, self.network.preprocess)
         if not self.rules.only_preprocessed:
             check_normalisation(content, record.pixels, self.network.preprocess)
@@ -197,7 +224,21 @@ class ExtractionPlan:
         for row, record in enumerate(records):
             record.features = signals.require("features")[row]
             record.map = None if signals.maps is None else signals.maps[row]
-            record.taps = {key: [layer[row] for layer in layers] for key, layers in signals.taps.items()}
+            record.taps |= {key: [layer[row] for layer in layers] for key, layers in signals.taps.items()}
+
+    def _run_zoomed(self, records: list[Any]) -> None:
+        assert self.network is not None and self.rules.zoom is not None
+        tiles = self.rules.zoom.split(torch.stack([record.zoomed_pixels for record in records]))
+        for tap in filter(lambda tap: tap.zoomed, self.taps):
+            for record, patches in zip(records, self.rules.zoom.join(self.network.run_tiles(tiles, tap)), strict=True):
+                record.taps[tap.key], record.zoomed_pixels = [patches], None
+
+    @cached_property
+    def _zoomed_outputs(self) -> set[Output]:
+        return {Output("taps", tap.key) for tap in self.taps if tap.zoomed}
+
+    def _lacks_plain_pass(self, record: Record) -> bool:
+        return any(output.field in _FROM_NETWORK for output in set(record.missing) - self._zoomed_outputs)
 
 
 def _stack_rows(rows: Sequence[Tensor], name: str) -> Tensor:

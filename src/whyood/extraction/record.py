@@ -35,11 +35,14 @@ class Record:
     finder_input: Any = None
 
     digest: Tensor | None = None
+    size: Tensor | None = None
+    """The upright original's width and height."""
     grey16: Tensor | None = None
     thumbnail: bytes | None = None
     picture: bytes | None = None
     """A larger JPEG, for an explanation."""
     pixels: Tensor | None = None
+    zoomed_pixels: Tensor | None = None
     features: Tensor | None = None
     map: Tensor | None = None
     taps: dict[str, list[Tensor]] = field(default_factory=dict)

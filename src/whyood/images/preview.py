@@ -31,6 +31,12 @@ class Preview:
         """Yield every sample; or only the first ones of a stream, whose length is unknown."""
         return iter(self.first if self.source.total is None else self.source)
 
+    def sample_evenly(self, count: int) -> list[Sample]:
+        """Return up to `count` evenly spaced samples: of all the files, or else of the first samples."""
+        is_listed = self.source.total is not None and any(isinstance(sample.data, Path) for sample in self.first)
+        samples, total = (self.source, self.source.total or 0) if is_listed else (self.first, len(self.first))
+        return list(islice(samples, 0, count * max(1, total // count), max(1, total // count)))
+
     def sample_for_windows(self) -> Iterator[Sample]:
         """Yield evenly spaced samples. Shards and arrays are read through only if their first have deep pixels."""
         if not any(isinstance(sample.data, Path) or may_need_window(sample.data) for sample in self.first):

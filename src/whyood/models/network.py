@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -21,13 +22,17 @@ from whyood.models.runtime.fingerprints import make_synthetic_images, relative_e
 from whyood.models.runtime.onnx import OnnxRunner, run_converted
 from whyood.models.runtime.precision import HALVES, TOLERANCE, use_precision
 from whyood.models.runtime.reference import ReferenceModel
-from whyood.models.runtime.runner import Forward, Runner
+from whyood.models.runtime.runner import NO_FEATURES, Forward, Runner
 from whyood.models.runtime.threads import keep_to_quota
 from whyood.signals.head import Head
 from whyood.signals.signals import Need, Signals, Tap
 
 _PIXELS = LayerCall("pixels", -1)
 _MANY_IMAGES = 10_000
+
+
+class _AllReadError(Exception):
+    """Stops a pass whose later layers nobody reads."""
 
 
 class _Outputs(NamedTuple):
@@ -104,6 +109,11 @@ class Network:
         return [call.name for call in self.layers.stages]
 
     @property
+    def patch(self) -> int | None:
+        """The side of the patches that the model cuts an input of any size into, or None if that is not known."""
+        return getattr(self.module, "any_size_patch", None)
+
+    @property
     def images_per_call(self) -> int:
         """How many images `run` needs to keep the hardware busy."""
         return self._get_runner().images_per_call
@@ -141,25 +151,58 @@ class Network:
         Args:
             pixels: (images, channels, height, width), as `Signals.pixels`, of any size that the model takes.
             needs: Whether to keep the last feature map and the pixels, besides the features.
-            taps: The inner layers to read.
+            taps: The inner layers to read. Zoomed ones are left to `run_tiles`.
 
         Returns:
             The features, and what else was asked for, on the CPU. Logits are left to whichever head is chosen.
         """
         with keep_to_quota():
-            parts = self._run_chunks(pixels, Need.MAPS in needs, taps)
+            parts = self._run_chunks(pixels, Need.MAPS in needs, [tap for tap in taps if not tap.zoomed])
         return replace(_join_outputs(parts), pixels=pixels if Need.PIXELS in needs else None)
+
+    def run_tiles(self, tiles: Tensor, tap: Tap) -> Tensor:
+        """Return a zoomed tap's values for the pixels of some `tiles`. The model stops after the tap's last layer."""
+
+        def work(forward: Forward, chunk: Tensor) -> Tensor:
+            with torch.no_grad():
+                return self.read_tiles(forward, self.normalise(chunk), tap).cpu()
+
+        with keep_to_quota():
+            return torch.cat(self._use_first_runner(work, tiles, self._list_calls(False, [tap]) | {NO_FEATURES}))
+
+    def read_tiles(self, forward: Forward, inputs: Tensor, tap: Tap) -> Tensor:
+        """Return a zoomed tap's values from one pass of `forward` over normalised `inputs`."""
+        calls, maps = self.locate_tap(tap), {}
+
+        def keep(call: LayerCall, output: Tensor) -> None:
+            found = as_map(output, inputs)
+            assert found is not None
+            maps[call] = found.to(torch.float32, copy=True)
+            if maps.keys() >= set(calls):
+                raise _AllReadError
+
+        with use_precision(self.device, self.dtype), suppress(_AllReadError):
+            forward(inputs, {call: partial(keep, call) for call in calls})
+        with use_precision(self.device, torch.float32):
+            return tap.reduce([maps[call] for call in calls])
 
     def convert(self, needs: Need, taps: Sequence[Tap]) -> bytes:
         """Return the model in ONNX, for one normalised input, with the layers that are read. It must be on the CPU.
 
         In int8 it is the model that `run` uses. Otherwise it is in float32.
         """
+        return self._open_converter().convert(self.preprocess.size, self._list_calls(Need.MAPS in needs, taps))
+
+    def convert_for_tiles(self, size: tuple[int, int], taps: Sequence[Tap]) -> bytes:
+        """Return the model that `run_tiles` uses for one tile of `size`, as `convert` does."""
+        return self._open_converter().convert(size, self._list_calls(False, taps) | {NO_FEATURES})
+
+    def _open_converter(self) -> OnnxRunner:
         runner = next((runner for runner in self._fast_runners if isinstance(runner, OnnxRunner)), None)
         runner = runner or OnnxRunner(self._reference, torch.float32, self._usual_calls, self.key)
         if not runner.supports_precision():
             raise WhyoodError(f"the model can't be converted to ONNX: {self._reference.last_fault}")
-        return runner.convert(self.preprocess.size, self._list_calls(Need.MAPS in needs, taps))
+        return runner
 
     def read_converted(self, inputs: Tensor, outputs: dict[str, Tensor], needs: Need, taps: Sequence[Tap]) -> Signals:
         """Turn the `outputs` that the model from `convert` gave for `inputs` into what `run` would return."""
@@ -220,13 +263,16 @@ class Network:
         return frozenset(mapped).union(*map(self.locate_tap, taps)) - {_PIXELS}
 
     def _run_chunks(self, pixels: Tensor, want_map: bool, taps: Sequence[Tap]) -> list[_Outputs]:
-        """Hand the pixels to the first runner that takes them."""
-
         def work(forward: Forward, chunk: Tensor) -> _Outputs:
             with torch.no_grad():
                 return self._run_forward(forward, self.dtype, self.normalise(chunk), want_map, taps)
 
-        calls = self._list_calls(want_map, taps)
+        return self._use_first_runner(work, pixels, self._list_calls(want_map, taps))
+
+    def _use_first_runner[T](
+        self, work: Callable[[Forward, Tensor], T], pixels: Tensor, calls: frozenset[LayerCall]
+    ) -> list[T]:
+        """Hand the pixels to the first runner that takes them."""
         for runner in self._fast_runners:
             if (parts := runner.run(work, pixels, calls)) is not None:
                 return parts

@@ -47,6 +47,10 @@ def describe_fit(
             )
         if network.preprocess.resize and preview and (seen := _measure_seen_share(network.preprocess, preview)):
             facts["Cropped"] = f"the model sees the middle {seen:.0%} of a normal image, and nothing outside it counts"
+    if roi := pipeline.plan.rules.roi:
+        facts["ROI"] = str(roi)
+    if zoom := pipeline.plan.rules.zoom:
+        facts["Small defects"] = f"searched for at {zoom}"
     if windows := pipeline.plan.rules.rendering.windows:
         scales = (f"{kind} values from {black:g} to {white:g}" for kind, (black, white) in windows.items())
         facts["Black to white"] = join_first(scales)

@@ -66,6 +66,15 @@ def _is_size(value: Any) -> bool:
     return isinstance(value, int) or (isinstance(value, tuple) and [type(side) for side in value] == [int, int])
 
 
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, tuple) and _is_size(value) and min(value) > 0
+
+
+def _is_box(value: Any) -> bool:
+    spans = (value[::2], value[1::2]) if isinstance(value, tuple) else (None,)
+    return all(span and _is_window(span) and 0 <= span[0] < span[1] for span in spans)
+
+
 def _is_window(value: Any) -> bool:
     return isinstance(value, tuple) and len(value) == 2 and all(isinstance(v, Real) and isfinite(v) for v in value)
 
@@ -146,6 +155,8 @@ _MONITOR = {
             "decode_side": _Optional(lambda value: isinstance(value, int) and value > 0),
             "rendering": _Optional({"windows": _NoneOr(_Each(dict, _is_window)), "all_channels": bool}),
             "only_preprocessed": _Optional(bool),
+            "roi": _Optional(_NoneOr({"bounds": _is_box, "size": _is_pair, "mask": _NoneOr(bytes)})),
+            "zoom": _Optional(_NoneOr({"tile": _is_pair, "tiles": _is_pair, "box": _is_box})),
         },
         "fusion": _NoneOr({"centre": _is_array(np.ndarray, 1), "spread": _is_array(np.ndarray, 1)}),
         "calibration": _is_ascending(floats=True),

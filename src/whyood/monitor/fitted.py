@@ -11,6 +11,7 @@ from torch import Tensor
 from whyood import progress
 from whyood.detectors.numerics.fusion import Fusion
 from whyood.detectors.numerics.logits import predict_classes
+from whyood.detectors.patch import Region
 from whyood.ensemble.ensemble import Ensemble
 from whyood.extraction.input_table import tabulate_inputs
 from whyood.extraction.plan import ExtractionPlan
@@ -20,7 +21,7 @@ from whyood.monitor.threshold import Threshold
 from whyood.monitor.views import Views
 from whyood.results.builder import ResultsBuilder
 from whyood.results.calibration import Calibration
-from whyood.results.explanation import Description, Explanation, Finding
+from whyood.results.explanation import Description, Example, Explanation, Finding
 from whyood.results.verdicts import Verdicts, add_known_note
 from whyood.signals.signals import Signals
 
@@ -77,9 +78,11 @@ class FittedMonitor:
 
         leaders = self.fusion.find_leaders(columns) if self.fusion else np.zeros(count, int)
         reasons, classes, confidences = np.full(count, None), np.full(count, None), np.full(count, np.nan)
+        regions, alarms = np.full(count, None), self.find_alarms(rate)
         for column, detector in enumerate(self.ensemble.detectors.scoring.values()):
             if rows := np.flatnonzero((p_values <= rate) & (leaders == column)).tolist():
-                reasons[rows] = detector.reasons(signals[rows])
+                flagged = signals[rows]
+                reasons[rows], regions[rows] = detector.reasons(flagged), detector.find_regions(flagged, alarms[column])
         if rises is not None:
             rise, kinds = (part.numpy() for part in rises.max(1))
             for row in np.flatnonzero((p_values <= rate) & (2 * rise > scores - np.median(self.calibration.scores))):
@@ -89,7 +92,17 @@ class FittedMonitor:
         if signals.logits is not None:
             classes[:] = [self.ensemble.space.classes[number] for number in predict_classes(signals.logits).tolist()]
             confidences = signals.logits.double().softmax(1).amax(1).numpy()
-        return Verdicts(scores, p_values, columns, leaders, classes, confidences, reasons, known)
+        return Verdicts(scores, p_values, columns, leaders, classes, confidences, reasons, known, regions)
+
+    def find_alarms(self, rate: float) -> list[float]:
+        """Return the score above which each detector alone has an image flagged, or beyond all the normal ones."""
+        threshold = self.calibration.threshold(max(rate, 1 / self.calibration.steps))
+        return self.fusion.find_alarms(threshold).tolist() if self.fusion else [threshold]
+
+    def compute_heat(self, signals: Signals, rate: float) -> Tensor | None:
+        """Return the heat maps of the first detector that makes any."""
+        pairs = zip(self.ensemble.detectors.scoring.values(), self.find_alarms(rate), strict=True)
+        return next((heat for detector, at in pairs if (heat := detector.compute_heat(signals, at)) is not None), None)
 
     def compute_rises(self, signals: Signals) -> Tensor | None:
         """Return what each kind of known example adds to each image's score (images, kinds), if there are any."""
@@ -123,11 +136,15 @@ class FittedMonitor:
         flagged = bool(verdict.p_values[0] <= rate) if self.calibration.reaches(rate) else None
         leader = names[verdict.leaders[0]] if verdict.reasons[0] and verdict.leaders[0] >= 0 else None
         preprocess = plan.network.preprocess if plan.network else None
-        findings = [
-            Finding(name, evidence, name == leader)
-            for name, detector in detectors.members.items()
-            if (evidence := detector.explain(signals)) is not None
-        ]
+        neighbours, findings = self.gallery.find_nearest(signals.features), []
+        alarms = dict(zip(names, self.find_alarms(rate), strict=True))
+        for name, detector in detectors.members.items():
+            regions = detector.find_regions(signals, alarms[name]) if name in alarms else None
+            evidence = detector.explain(signals) if regions is None else regions[0]
+            if isinstance(evidence, Region):
+                evidence = _complete_region(evidence, neighbours, flagged=verdict.reasons[0] is not None)
+            if evidence is not None:
+                findings.append(Finding(name, evidence, name == leader))
         return Explanation(
             path=signals.paths[0] if signals.paths else "",
             score=float(verdict.scores[0]),
@@ -137,7 +154,7 @@ class FittedMonitor:
             reason=add_known_note(verdict.reasons[0], bool(verdict.known[0])),
             scores=dict(zip(names, verdict.columns[0].tolist(), strict=True)),
             picture=picture,
-            neighbours=self.gallery.find_nearest(signals.features),
+            neighbours=neighbours,
             findings=tuple(sorted(findings, key=lambda finding: not finding.raised_alarm)),
             crop=preprocess if preprocess and preprocess.resize and not plan.rules.only_preprocessed else None,
             beyond=None if verdict.known[0] else self.calibration.describe_beyond(float(verdict.scores[0])),
@@ -165,6 +182,12 @@ class FittedMonitor:
             if (evidence := detector.describe()) is not None
         ]
         return Description(facts, self.gallery.list_typical(), tuple(findings))
+
+
+def _complete_region(region: Region, neighbours: tuple[Example, ...], *, flagged: bool) -> Region:
+    """Add the verdict and the nearest normal image. An image may pass because it is known, whatever its heat."""
+    heat = region.heat if flagged else region.heat / max(1.0, float(region.heat.max()))
+    return replace(region, heat=heat, flagged=flagged, normal=neighbours[0].thumbnail if neighbours else None)
 
 
 def combine_scores(columns: Tensor | np.ndarray, fusion: Fusion | None) -> Tensor:

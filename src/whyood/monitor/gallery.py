@@ -1,19 +1,24 @@
 """The normal images that a monitor keeps, to show beside an unusual one."""
 
+import io
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from whyood.detectors.numerics.neighbours import sample_rows
 from whyood.extraction.image_set import ImageSet
+from whyood.images.decoding.decode import THUMBNAIL_SIDE
 from whyood.results.explanation import Example
 from whyood.signals.signals import Need
 
 MOST_IMAGES = 3000
+_MOST_LARGE, _MOST_PICTURE_BYTES = 1000, 8_000_000
 _NEIGHBOURS = 4
 _TYPICAL = 8
 _CLASSES_SHOWN = 40
@@ -35,7 +40,9 @@ class Gallery:
     @classmethod
     def of(cls, normal: ImageSet, seed: int, *, pictures: bool) -> Gallery:
         """Keep a sample of the images that a monitor was fitted on."""
-        kept = normal.with_store(sample_rows(normal.store, MOST_IMAGES, seed))
+        some = sample_rows(normal.store, _GAPS_MEASURED, seed).only(Need.NOTHING).take(slice(None))
+        count = _count_fitting(some.thumbnails if pictures else None)
+        kept = normal.with_store(sample_rows(normal.store, count, seed))
         signals = kept.store.only(Need.FEATURES).take(slice(None))
         labels = signals.labels
         return cls(
@@ -64,10 +71,11 @@ class Gallery:
         """Return a gallery with more images. Past the limit, the earliest go."""
         later = replace(later, groups=later.groups + 1 + self.groups.max())
         columns: dict[str, Any] = {}
+        count = _count_fitting(self.thumbnails and self.thumbnails + (later.thumbnails or []))
         for name, column in self.state().items():
             joined = [column, getattr(later, name)]
             if column is not None:
-                columns[name] = (torch.cat(joined) if isinstance(column, Tensor) else column + joined[1])[-MOST_IMAGES:]
+                columns[name] = (torch.cat(joined) if isinstance(column, Tensor) else column + joined[1])[-count:]
         return replace(self, **columns)
 
     def list_typical(self) -> tuple[Example, ...]:
@@ -108,3 +116,10 @@ class Gallery:
 
     def _make_example(self, row: int, distance: float | None = None) -> Example:
         return Example(self.paths[row], self.labels[row], self.thumbnails[row] if self.thumbnails else None, distance)
+
+
+def _count_fitting(thumbnails: Sequence[bytes] | None) -> int:
+    """Return how many images with such pictures to keep: fewer where they are large, as a zoomed monitor's are."""
+    if not thumbnails or max(Image.open(io.BytesIO(thumbnails[0]), formats=["JPEG"]).size) <= THUMBNAIL_SIDE:
+        return MOST_IMAGES
+    return min(_MOST_LARGE, _MOST_PICTURE_BYTES * len(thumbnails) // sum(map(len, thumbnails)))

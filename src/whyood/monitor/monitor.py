@@ -10,6 +10,7 @@ from whyood.detectors.arrays import Array
 from whyood.ensemble.class_space import name_classes
 from whyood.ensemble.detector_set import Detectors, DetectorSet, needs_finder, parse_detectors
 from whyood.ensemble.pipeline import Pipeline, open_pipeline
+from whyood.ensemble.resolution import Framing
 from whyood.errors import ImageError, NotFittedError, UsageError, WhyoodError, join_first
 from whyood.extraction.image_set import ImageSet
 from whyood.extraction.input_rules import InputRules
@@ -17,6 +18,7 @@ from whyood.extraction.record import Batch, Record
 from whyood.images import Images, Source, open_source
 from whyood.images.members import open_image_or_member
 from whyood.images.preview import Preview
+from whyood.images.roi import RoiSpec
 from whyood.images.sources import Column
 from whyood.io.atomic import StrPath, atomic_write
 from whyood.io.write_tables import Write
@@ -58,6 +60,10 @@ class Monitor:
         context: Further views for explanations, which change no verdict: True for CODE's patterns and the
             objects, or the detectors that give them.
         thumbnails: Whether to keep small pictures of normal images, to show beside flagged ones.
+        roi: The only part of each frame to look at: (x, y, width, height) in pixels, or a mask that is black outside
+            it, as a file, a PIL image or an array.
+        resolution: The longer side, in pixels, at which each frame is searched for small defects, or 0 for no such
+            search. By default it is chosen from the normal images.
         weights: A file of your own weights for the model: safetensors, a state dict or a training checkpoint.
         preprocess: How an image becomes the model's input: "imagenet", settings such as "size=32,mean=0.5,std=0.5", a
             `Preprocess` or a torchvision `Compose`. By default, the model's own.
@@ -98,6 +104,8 @@ class Monitor:
         seed: int = 0,
         context: bool | Detectors = False,
         thumbnails: bool = True,
+        roi: RoiSpec | None = None,
+        resolution: int | None = None,
         weights: StrPath | None = None,
         preprocess: Preprocessing | None = None,
         classes: NameList | None = None,
@@ -114,7 +122,7 @@ class Monitor:
     ) -> None:
         self.options = ModelOptions.from_arguments(locals())
         self.detectors, self.false_alarm, self.seed = detectors, check_rate(false_alarm), seed
-        self.context, self.thumbnails = context, thumbnails
+        self.context, self.thumbnails, self.roi, self.resolution = context, thumbnails, roi, resolution
         self.failed_: list[tuple[str, str]] = []
         self.facts_: dict[str, str] = {}
         self.changes_: dict[str, str] = {}
@@ -176,7 +184,9 @@ class Monitor:
         if catch is not None and (ood is None or detectors.accepts_ood):
             raise UsageError("--catch needs --ood examples, and detectors that are not themselves fitted on them")
         catch = None if catch is None else check_rate(catch, "the share to catch")
-        reader = FitReader(detectors, self.options, rate, labels, groups, unseen)
+        reader = FitReader(
+            detectors, self.options, rate, labels, groups, unseen, Framing.parse(self.roi, self.resolution)
+        )
         if images is not None:
             sets = reader.read_images(images, calibration, ood, preprocessed=preprocessed, thumbnails=self.thumbnails)
         elif calibration is None and ood is None:
@@ -340,7 +350,7 @@ class Monitor:
         run = RunInfo(
             source.name, fitted.calibration, self.false_alarm, false_discovery, self.facts_, len(source.skipped)
         )
-        builder = ResultsBuilder(run, fitted.ensemble.detectors.scoring, write, explain)
+        builder = ResultsBuilder(run, fitted.ensemble.detectors.scoring, write, explain, self._rules.roi)
         records = fitted.score(batches, builder, keep_unusual=explain > 0 and images is not None)
         results = builder.finish(partial(name_classes, space=fitted.ensemble.space, backbone=backbone))
         return self._explain_flagged(results, records, explain, builder.highest_rate) if records else results
@@ -387,7 +397,7 @@ class Monitor:
             raise UsageError(f"within one set, {join_first(detectors.scoring)} can't learn from --ood; vcn can")
         examples = open_examples(detectors, ood, preprocessed=preprocessed)
         preview = Preview.of(source)
-        pipeline = open_pipeline(detectors, self.options, preview)
+        pipeline = open_pipeline(detectors, self.options, preview, Framing.parse(self.roi, self.resolution))
         unusual = pipeline.read_for_fitting(examples) if examples else None
         return Screening(pipeline, rate, self.seed, self.thumbnails).run(preview, groups, unusual, explain)
 

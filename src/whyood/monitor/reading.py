@@ -6,6 +6,7 @@ from whyood.detectors.arrays import Array
 from whyood.ensemble.class_space import may_have_seen
 from whyood.ensemble.detector_set import DEFAULT_DETECTOR, GUARD_DETECTOR, DetectorSet, parse_detectors
 from whyood.ensemble.pipeline import Pipeline, open_pipeline
+from whyood.ensemble.resolution import Framing
 from whyood.errors import UsageError, join_first
 from whyood.extraction.image_set import ImageSet
 from whyood.extraction.input_rules import InputRules
@@ -41,6 +42,7 @@ class FitReader:
     labels: Column | None
     groups: Column | None
     unseen: bool
+    framing: Framing
 
     def read_images(
         self,
@@ -60,7 +62,7 @@ class FitReader:
         examples = open_examples(self.detectors, ood, preprocessed=preprocessed)
 
         preview = Preview.of(source)
-        pipeline, source = open_pipeline(self.detectors, self.options, preview), preview.source
+        pipeline, source = open_pipeline(self.detectors, self.options, preview, self.framing), preview.source
         models, detectors, trusted = pipeline.models, pipeline.detectors, self.unseen or held is not None
         if not trusted and models.backbone and models.backbone.origin.local:  # known before any image is read
             raise _make_seen_error(source)
@@ -75,6 +77,8 @@ class FitReader:
         detectors = self.detectors
         if self.options.model is not None or self.options.weights is not None:
             raise UsageError("a monitor that has a model is fitted on images: give those, or leave the model out")
+        if self.framing != Framing():
+            raise UsageError("roi= and resolution= need a fit on images")
         if logits is not None and not self.unseen:
             raise UsageError(
                 "a classifier is too sure of its training images, which would set the threshold too low: give the "

@@ -11,8 +11,10 @@ from whyood.ensemble.detector_set import Detectors, needs_finder
 from whyood.ensemble.ensemble import Ensemble
 from whyood.extraction.input_rules import LEAST_DECODE_SIDE, InputRules
 from whyood.images.decoding.rendering import Rendering
+from whyood.images.roi import Roi
 from whyood.io.atomic import StrPath
 from whyood.models.preprocess import Preprocess
+from whyood.models.zoom import Zoom
 from whyood.monitor.file_layout import check_layout
 from whyood.monitor.fitted import FittedMonitor
 from whyood.monitor.gallery import Gallery
@@ -65,6 +67,8 @@ class MonitorFile:
             panel.get("decode_side") or _find_largest_side(panel["models"], fitted.ensemble),
             Rendering(**panel.get("rendering", {"windows": None, "all_channels": False})),
             panel.get("only_preprocessed", False),
+            Roi(**panel["roi"]) if panel.get("roi") else None,
+            Zoom(**panel["zoom"]) if panel.get("zoom") else None,
         )
         return cls(fitted, panel["models"], rules, tree["false_alarm"], tree["facts"])
 

@@ -65,7 +65,9 @@ class Screening:
         facts = describe_fit(first.ensemble, self.pipeline, preview, images, ood)
         facts["Method"] = f"each image scored by one of {_FOLDS} fits without it"
         run = RunInfo(images.name, first.calibration, self.rate, None, facts, images.skipped)
-        builder = ResultsBuilder(run, first.ensemble.detectors.scoring, explain=explain)
+        builder = ResultsBuilder(
+            run, first.ensemble.detectors.scoring, explain=explain, roi=self.pipeline.plan.rules.roi
+        )
         store = store.with_columns(labels=None)  # they index the set's labels, and not each fit's classes
         builder.add(images.inputs, store.signals, self._judge_folds(store, monitors, folds, columns))
         results = builder.finish()

@@ -14,6 +14,7 @@ from whyood.report.views import draw_evidence
 from whyood.results.explanation import Description, Example, Explanation
 
 CONTEXT, ALARM = "context", "raised the alarm"
+_SMALL, _LARGE = 224, 480  # twice the sides that they are shown at
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,9 @@ def lay_out(explanation: Explanation) -> ExplanationLayout:
             nearest = Section("Nearest normal images", ", ".join(example.path for example in neighbours))
         sections.insert(sum(role == ALARM for _, role in sections), (nearest, CONTEXT))
     caption = "The model doesn't see the shaded part." if explanation.crop else ""
-    subject = Tile(_shade_unseen(picture, explanation.crop), caption) if picture else None
+    subject = (
+        Tile(_shade_unseen(_open_jpeg(explanation.picture, _LARGE), explanation.crop), caption) if picture else None
+    )
     return ExplanationLayout(explanation, subject, sections)
 
 
@@ -52,7 +55,7 @@ def lay_out_description(description: Description) -> list[Section]:
     """Lay a monitor's description out."""
     sections = [s for finding in description.findings for s in draw_evidence(finding.detector, finding.evidence, None)]
     rows = [
-        TileRow([Tile(_open_jpeg(example.thumbnail)) for example in examples], label or "")
+        TileRow([Tile(_open_jpeg(example.thumbnail, _SMALL)) for example in examples], label or "")
         for label, examples in groupby((e for e in description.examples if e.thumbnail), lambda e: e.label)
     ]
     return [*sections, Section("Typical normal images", rows=rows, side=112)] if rows else sections
@@ -61,13 +64,16 @@ def lay_out_description(description: Description) -> list[Section]:
 def _make_tile(example: Example, crop: Preprocess | None) -> Tile:
     name = PurePath(example.path).name
     name = name if len(name) <= 16 else f"…{name[-15:]}"
-    return Tile(
-        _shade_unseen(_open_jpeg(example.thumbnail), crop), f"{example.label} · {name}" if example.label else name
-    )
+    picture = _shade_unseen(_open_jpeg(example.thumbnail, _SMALL), crop)
+    return Tile(picture, f"{example.label} · {name}" if example.label else name)
 
 
-def _open_jpeg(jpeg: bytes | None) -> Image.Image | None:
-    return Image.open(io.BytesIO(jpeg), formats=["JPEG"]).convert("RGB") if jpeg else None
+def _open_jpeg(jpeg: bytes | None, side: int | None = None) -> Image.Image | None:
+    """Open a picture, shrunk to any `side`."""
+    picture = Image.open(io.BytesIO(jpeg), formats=["JPEG"]).convert("RGB") if jpeg else None
+    if picture and side:
+        picture.thumbnail((side, side))
+    return picture
 
 
 def _shade_unseen(picture: Image.Image | None, crop: Preprocess | None) -> Image.Image | None:

@@ -6,10 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from whyood.extraction.input_table import GrowingTable
+from whyood.images.roi import Roi
 from whyood.io.write_tables import Write
 from whyood.results.calibration import find_discoveries
 from whyood.results.flagged_name import KeptSamples
 from whyood.results.highlights import MOST_UNUSUAL, Highlights
+from whyood.results.regions import outline_regions
 from whyood.results.results import Results
 from whyood.results.run_info import RunInfo
 from whyood.results.table import DETAILS, make_schema
@@ -17,7 +19,7 @@ from whyood.results.verdicts import Verdicts, add_known_note
 from whyood.signals.signals import Signals
 
 _NOT_FINITE = "its score is not a finite number"
-_BESIDE_ROWS = ["label", "group", "file", "checksum", "known", "confidence"]
+_BESIDE_ROWS = ["label", "group", "file", "checksum", "known", "confidence", "width", "height", "outline"]
 
 NameClasses = Callable[[list[str]], dict[str, str]]
 """Gives the class of each label that names one."""
@@ -26,8 +28,15 @@ NameClasses = Callable[[list[str]], dict[str, str]]
 class ResultsBuilder:
     """Takes a batch's inputs in order. `write` is handed the table's rows as soon as they are final."""
 
-    def __init__(self, run: RunInfo, detectors: Iterable[str], write: Write | None = None, explain: int = 0) -> None:
-        self._run, self._schema, self._write = run, make_schema(detectors), write
+    def __init__(
+        self,
+        run: RunInfo,
+        detectors: Iterable[str],
+        write: Write | None = None,
+        explain: int = 0,
+        roi: Roi | None = None,
+    ) -> None:
+        self._run, self._schema, self._write, self._roi = run, make_schema(detectors), write, roi
         self._all_columns = pa.schema([*self._schema, *map(DETAILS.field, _BESIDE_ROWS)])
         self._rows, self._count = GrowingTable(self._all_columns), 0
         self.highlights = Highlights(max(MOST_UNUSUAL, explain))
@@ -85,6 +94,10 @@ class ResultsBuilder:
             "known": known,
             "confidence": verdicts.confidences.tolist(),
         }
+        values["outline"] = [
+            region and outline_regions(region, (columns["width"][row], columns["height"][row]), self._roi)
+            for row, region in zip(rows, verdicts.regions, strict=True)
+        ]
         if self._run.gives_verdicts:
             values["is_ood"] = (verdicts.p_values <= self.highest_rate).tolist()
         detector_columns = self._schema.names[-verdicts.columns.shape[1] :]

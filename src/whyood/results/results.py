@@ -19,6 +19,8 @@ from whyood.results import saving
 from whyood.results.copy_flagged import Flagged, copy_ranked
 from whyood.results.explanation import Explanation
 from whyood.results.flagged_name import FlaggedName
+from whyood.results.region_files import delete_masks, name_masks, refuse_other_files, write_boxes, write_mask
+from whyood.results.regions import RegionBox, draw_mask
 from whyood.results.run_info import RunInfo
 from whyood.results.summary import Rate, Summary, count_rates, summarise
 from whyood.results.table import DETAILS, VERDICT_COLUMNS, pick_detector_scores, read_score_table
@@ -119,6 +121,70 @@ class Results:
     def rejected(self) -> np.ndarray:
         """True for each input that is flagged or has no verdict: those that a guard should not pass."""
         return self._table["is_ood"].fill_null(True).to_numpy()
+
+    @cached_property
+    def regions(self) -> list[RegionBox]:
+        """The unusual regions of the flagged images, in input order, with each image's strongest first.
+
+        An image that is unusual only as a whole has none. Nor have results that were loaded from a score table.
+        """
+        return [
+            RegionBox(row, self._table["path"][row].as_py(), **box)
+            for row in np.flatnonzero(self._table["is_ood"].fill_null(False)).tolist()
+            for box in (self._details["outline"][row].as_py() or {"boxes": ()})["boxes"]
+        ]
+
+    def mask(self, row: int) -> np.ndarray:
+        """Show which pixels of one image are in its `regions`.
+
+        Args:
+            row: The image's position.
+
+        Returns:
+            Booleans (height, width) for the upright source image. All are false unless it is flagged.
+
+        Raises:
+            UsageError: The image's size is not known, since it couldn't be read or the results are from a table.
+        """
+        (details,) = self._details.slice(range(len(self))[row], 1).to_pylist()
+        if details["width"] is None:
+            raise UsageError(f"{self[row]['path']} has no mask, since it was not read as an image")
+        return draw_mask(details["outline"] if self[row]["is_ood"] else None, (details["width"], details["height"]))
+
+    def save_boxes(self, path: StrPath) -> None:
+        """Write `regions` as COCO JSON, with an entry in `images` for each image that was read.
+
+        Args:
+            path: The file to write.
+
+        Raises:
+            WhyoodError: The file can't be written. An earlier one is left as it was.
+        """
+        columns = self._table["path"], self._details["width"], self._details["height"]
+        images = enumerate(zip(*(column.to_pylist() for column in columns), strict=True))
+        write_boxes(path, [(row, name, width, height) for row, (name, width, height) in images if width], self.regions)
+
+    def save_masks(self, folder: StrPath) -> list[Path]:
+        """Write a PNG of each image that has `regions`: 255 in them and 0 elsewhere, at the source image's size.
+
+        Args:
+            folder: Where to write them, in the images' own subfolders and under their names. It is made if need be.
+                An earlier mask of an image that now has no region is deleted.
+
+        Returns:
+            The files, in input order.
+
+        Raises:
+            UsageError: A file that is not such a mask would be replaced. Nothing is then written.
+            WhyoodError: A file can't be written.
+        """
+        files = name_masks(folder, self._table["path"].to_pylist())
+        wanted = {box.row: files[box.row] for box in self.regions}
+        refuse_other_files(wanted.values())
+        delete_masks(set(files) - set(wanted.values()))
+        for row, file in wanted.items():
+            write_mask(file, self.mask(row))
+        return list(wanted.values())
 
     @cached_property
     def summary(self) -> Summary:

@@ -17,7 +17,7 @@ SUFFIX = ".whyood"
 _MODULES = (
     "whyood.results.explanation",
     "whyood.results.run_info",
-    "whyood.detectors.patch.detector",
+    "whyood.detectors.patch.region",
     "whyood.detectors.code.evidence",
     "whyood.detectors.vcn.evidence",
 )

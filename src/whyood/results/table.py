@@ -25,6 +25,10 @@ COLUMNS = VERDICT_COLUMNS | {"error": pa.string()}
 _SCORE_PREFIX = "score_"
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
+_BOX = pa.struct(dict.fromkeys(("x", "y", "width", "height", "area"), pa.int64()) | {"strength": pa.float64()})
+OUTLINE = pa.struct({"boxes": pa.list_(_BOX), "bounds": pa.list_(pa.int64()), "mask": pa.binary()})
+"""An image's regions. `mask` is a small PNG of the pixels within `bounds`: left, top, right and bottom."""
+
 DETAILS = pa.schema(
     {
         "label": pa.string(),
@@ -33,6 +37,9 @@ DETAILS = pa.schema(
         "checksum": pa.int64(),
         "known": pa.bool_(),
         "confidence": pa.float64(),
+        "width": pa.int32(),
+        "height": pa.int32(),
+        "outline": OUTLINE,
         "correct": pa.bool_(),
         "burst": pa.int64(),
         "sampled": pa.bool_(),

@@ -26,6 +26,8 @@ class Verdicts:
     """Why the image is flagged, or None."""
     known: np.ndarray
     """Whether the image is also in the normal set."""
+    regions: np.ndarray
+    """The `Region` of a flagged image in which one stands out, or None."""
 
     @classmethod
     def join(cls, parts: list[Verdicts], order: np.ndarray) -> Verdicts:

@@ -26,6 +26,17 @@ from whyood.serve.limits import Limits, Load
 from whyood.serve.metrics import Metrics
 
 
+class Box(BaseModel):
+    """An unusual region, in pixels of the upright image."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    area: int = Field(description="How many pixels the region has.")
+    strength: float = Field(description="Above 1, the region alone raises the alarm.")
+
+
 class Verdict(BaseModel):
     """The verdict on one image. One that can't be read has an `error` instead."""
 
@@ -37,6 +48,7 @@ class Verdict(BaseModel):
     reason: str | None
     error: str | None
     scores: dict[str, float | None] = Field(description="Each detector's own score.")
+    regions: list[Box] = Field(description="Of a flagged image, the strongest first.")
 
 
 class Verdicts(BaseModel):
@@ -154,7 +166,8 @@ def create_app(monitor: Monitor, *, token: str | None = None, limits: Limits | N
 
 
 def _nest_scores(row: ScoreRow) -> dict[str, Any]:
-    return {name: row[name] for name in COLUMNS} | {"scores": pick_detector_scores(row)}
+    boxes = [{name: getattr(box, name) for name in Box.model_fields} for box in row["regions"]]
+    return {name: row[name] for name in COLUMNS} | {"scores": pick_detector_scores(row), "regions": boxes}
 
 
 def _respond_with_explanation(monitor: Monitor, sample: Sample, kind: str) -> Response:

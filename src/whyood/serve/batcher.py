@@ -96,7 +96,11 @@ class Batcher:
 
     def _score_jobs(self, jobs: list[_Job]) -> list[list[ScoreRow]]:
         samples = [sample for job in jobs for sample in job.samples]
-        rows = iter(self._monitor.score(Source.of("the uploads", samples), explain=0))
+        results = self._monitor.score(Source.of("the uploads", samples), explain=0)
+        scored: list[ScoreRow] = [row | {"regions": []} for row in results]
+        for box in results.regions:
+            scored[box.row]["regions"].append(box)
+        rows = iter(scored)
         self._on_batch(len(samples))
         return [[next(rows) for _ in job.samples] for job in jobs]
 

@@ -38,15 +38,18 @@ class Tap:
         layers: Names of modules, positions in `Network.stages`, depths above 0.0 and up to 1.0 among those stages, or
             "pixels" for the input with 1 as white. With None, every stage.
         cached: Whether its results are kept on disk between runs. The key must then change whenever `reduce` does.
+        zoomed: Whether it reads a second, finer pass over the image, and is absent where a monitor makes none.
+            `reduce` then takes a list of all its layers' maps, and returns (images, rows, columns, values).
 
     Example:
         >>> Tap("channel means 1", lambda maps: maps.mean((2, 3)), layers=(0.5,))
     """
 
     key: str
-    reduce: Callable[[Tensor], Tensor]
+    reduce: Callable[[Any], Tensor]
     layers: tuple[str | int | float, ...] | None = None
     cached: bool = False
+    zoomed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +105,11 @@ class Signals:
         """Return the signals without the large fields that aren't asked for."""
         large = (Need.FEATURES, Need.LOGITS, Need.MAPS, Need.PIXELS, Need.OBJECTS)
         dropped: dict[str, Any] = {str(need.name).lower(): None for need in large if need not in needs}
-        return replace(self, **dropped, taps={tap.key: self.taps[tap.key] for tap in taps})
+        return replace(self, **dropped, taps=self.pick_taps(taps))
+
+    def pick_taps(self, taps: Sequence[Tap]) -> dict[str, Sequence[Tensor]]:
+        """Return the values of some taps, by key. A zoomed one may be absent."""
+        return {tap.key: self.taps[tap.key] for tap in taps if tap.key in self.taps or not tap.zoomed}
 
     def list_model_outputs(self) -> list[Tensor]:
         """The tensors that came out of a model."""

@@ -1,4 +1,4 @@
-"""The default detector, which combines three kinds of evidence."""
+"""The default detector, which combines several kinds of evidence."""
 
 import math
 from collections.abc import Sequence
@@ -10,26 +10,32 @@ import torch
 from torch import Tensor
 
 from whyood.detectors.arrays import Arrays
+from whyood.detectors.auto.arrangement import Arrangement
+from whyood.detectors.auto.details import Details
+from whyood.detectors.auto.foreign import Foreign
 from whyood.detectors.auto.quality import QUALITY, Quality
 from whyood.detectors.auto.settings import DESIGNED, AutoSettings
+from whyood.detectors.auto.weighing import weigh_evidence
 from whyood.detectors.auto.whole import UNLIKE, WholeImage
 from whyood.detectors.base import Detector
 from whyood.detectors.numerics.fusion import Fusion
 from whyood.detectors.patch import Patch, Region
-from whyood.detectors.patch.tap import PATCHES
+from whyood.detectors.patch.maps import MapDetector
+from whyood.detectors.patch.tap import DETAILS, PATCHES, THINGS
 from whyood.models.network import Network
 from whyood.signals.signals import Need, Signals, Tap
 from whyood.signals.store import Store
 
-_REGION, _FAULT = 1, 2  # columns of `Auto.score_evidence`
+_NAMED = {kind.__name__: kind for kind in (WholeImage, Details, Patch, Foreign, Arrangement, Quality)}
+_COARSE_GRID = 32, 32
 
 
 @dataclass
 class Auto(Detector):
-    """The default: the image as a whole, its most unusual region, and its exposure and sharpness.
+    """The default: the image as a whole, its most unusual region, its arrangement, and its exposure and sharpness.
 
-    Each is standardised on normal images that it was not fitted on, and the three are combined. Regions weigh more
-    where the normal images all look alike. On arrays, only features and logits are read.
+    Each is standardised on normal images that it was not fitted on, and weighed by what those are like. On arrays,
+    only features and logits are read.
 
     Args:
         local: Whether to read inner layers, for regions, layout and quality.
@@ -56,7 +62,7 @@ class Auto(Detector):
     @property
     def taps(self) -> Sequence[Tap]:
         """The patches and the measures of quality, unless only features are read."""
-        return (PATCHES, QUALITY) if self.local and not self.arrays_ else ()
+        return (PATCHES, THINGS, QUALITY, DETAILS) if self.local and not self.arrays_ else ()
 
     def _read_input(self, data: Store | Signals | None, arrays: Arrays, needs: Need, *, fitting: bool) -> Store:
         if fitting:
@@ -71,103 +77,107 @@ class Auto(Detector):
             data = data.with_columns(logits=None)
         context = replace(self.context, head=None)
 
-        self.whole = WholeImage(layout=bool(self.taps)).fit(data, context)
-        normal, weights = [self.whole.normal_], [0.0]
-        if self.taps:
-            self.patch = Patch(detail=self.whole.narrowness_).fit(data, context)
-            self.quality = Quality().fit(data, context)
-            normal += [self.patch.normal_, np.zeros(1)]  # quality is standardised already
-            weights += [self._weigh_regions(), self.constants.quality]
-        self.fusion_ = Fusion.weighted(normal, weights, self.constants.usual_spread).state()
+        whole = WholeImage(layout=bool(self.taps)).fit(data, context)
+        weighed = weigh_evidence(data, whole, context, self.constants) if self.taps else []
+        self.members: list[Any] = [whole, *(member.fit(data, context) for member, _ in weighed)]
+        """The kinds of evidence, each a detector."""
+        self.fusion_ = Fusion.weighted(
+            [getattr(member, "normal_", np.zeros(1)) for member in self.members],  # quality is standardised already
+            [0.0, *(weight for _, weight in weighed)],
+            self.constants.usual_spread,
+            [self.constants.foreign_slope if isinstance(member, Foreign) else 1 for member in self.members],
+        ).state()
 
-    def _weigh_regions(self) -> float:
-        """Return the log weight of the most unusual region: higher where the normal images all look alike."""
-        # Classes that differ in layout rather than in content are shapes, whose parts vary freely.
-        # A classifier's features make the images of a class look alike, whether they do or not.
-        is_varied = self.logits_ or (self.whole.classes_ and self.whole.layout_)
-        uniformity = 0.0 if is_varied else self.whole.narrowness_
-        varied, uniform = self.constants.region_if_varied, self.constants.region_if_uniform
-        return varied + uniformity * (uniform - varied)
-
-    def _list_members(self) -> list[Detector]:
-        return [self.whole, self.patch, self.quality] if self.taps else [self.whole]
+    @property
+    def whole(self) -> WholeImage:
+        """The evidence about the image as a whole."""
+        return self.members[0]
 
     def state(self) -> dict[str, Any]:
         """Return what is saved, with the state of each member."""
         state = super().state()
-        state["learned"]["members_"] = [member.state() for member in self._list_members()]
+        state["learned"]["members_"] = [member.state() for member in self.members]
         return state
 
     def load_state(self, state: dict[str, Any]) -> Self:
         """Take over what `state` returned, members included."""
         learned = dict(state["learned"])
-        whole, *local = learned.pop("members_")
-        super().load_state({**state, "learned": learned})
-        self.whole = WholeImage(**whole["settings"]).load_state(whole)
-        if self.taps:
-            patch, quality = local
-            self.patch, self.quality = Patch(**patch["settings"]).load_state(patch), Quality().load_state(quality)
-        return self
+        saved = learned.pop("members_")
+        self.members = [_NAMED[member["class"]](**member["settings"]).load_state(member) for member in saved]
+        return super().load_state({**state, "learned": learned})
 
     def use(self, network: Network | None) -> Self:
         """Give a loaded detector its model back. Heat maps are drawn from its preprocessing."""
-        if self._widths is not None and self.taps:
-            self.patch.use(network)
+        for member in self.members if self._widths is not None else ():
+            member.use(network)
         return super().use(network)
 
     def score_evidence(self, signals: Signals) -> Tensor:
-        """Return the scores of the whole image, the region and the quality: (N, 3), or (N, 1) without inner layers."""
-        return torch.stack([member.score_batch(signals) for member in self._list_members()], 1)
+        """Return the scores (N, members) of each kind of evidence."""
+        return torch.stack([member.score_batch(signals) for member in self.members], 1)
 
     def _score(self, signals: Signals) -> Tensor:
         return Fusion(**self.fusion_).combine(self.score_evidence(signals))
 
     def score_left_out(self, data: Store) -> Tensor:
         """Combine the evidence of each image, as if its group had not been fitted on."""
-        evidence = [self.whole.score_left_out(data)]
-        if self.taps:  # one image hardly moves the quantiles of quality
-            evidence += [self.patch.score_left_out(data), torch.from_numpy(self.quality.score(data))]
-        return Fusion(**self.fusion_).combine(torch.stack(evidence, 1))
+        return Fusion(**self.fusion_).combine(torch.stack([member.score_left_out(data) for member in self.members], 1))
 
     def reasons(self, signals: Signals) -> list[str]:
-        """Name the evidence that adds most to each score, and then any plain fault of quality."""
-        leaders = Fusion(**self.fusion_).find_leaders(self.score_evidence(signals))
-        with self._full_precision():
-            reasons = self.whole.reasons(signals)
-            if not self.taps:
-                return reasons
-            if rows := np.flatnonzero(leaders == _REGION).tolist():
-                for row, region in zip(rows, self.patch.find_regions(signals[rows]), strict=True):
-                    reasons[row] = UNLIKE if region.widespread else region.reason
+        """Name the evidence that adds most to each image's score, and any plain fault in its exposure or sharpness."""
+        reasons, leaders = self.whole.reasons(signals), self._find_leaders(signals)
+        if not self.taps:
+            return reasons
+        for row, region in enumerate(self.find_regions(signals)):
+            if region and region.decisive:
+                reasons[row] = UNLIKE if region.widespread else region.reason
+        quality = next(member for member in self.members if isinstance(member, Quality))
         return [
-            fault if leader == _FAULT else f"{reason}, and {fault}" if plain else reason
+            fault if leader is quality else f"{reason}, and {fault}" if plain else reason
             for leader, reason, fault, plain in zip(
-                leaders, reasons, self.quality.reasons(signals), self.quality.find_plain_faults(signals), strict=True
+                leaders, reasons, quality.reasons(signals), quality.find_plain_faults(signals), strict=True
             )
         ]
+
+    def _find_leaders(self, signals: Signals) -> list[Detector]:
+        return [self.members[column] for column in Fusion(**self.fusion_).find_leaders(self.score_evidence(signals))]
 
     def add_normal(self, signals: Signals) -> bool:
         """Teach each kind of evidence the images that it finds unusual."""
         evidence = Fusion(**self.fusion_).standardise(self.score_evidence(signals))
         blamed = evidence >= evidence.amax(1, keepdim=True).clamp_max(self.constants.blamed_from)
-        for member, rows in zip(self._list_members(), blamed.T, strict=True):
+        for member, rows in zip(self.members, blamed.T, strict=True):
             if rows.any():
                 member.add_normal(signals[rows.nonzero()[:, 0]])
         return True
 
     def pick_regions(self, signals: Signals) -> tuple[Tensor, Tensor] | None:
-        """Return the hottest patches, unless only features are read."""
-        return self.patch.pick_regions(signals) if self.taps else None
+        """Return the hottest patches of the finest evidence, unless only features are read."""
+        return next((member.pick_regions(signals) for member in self.members if isinstance(member, MapDetector)), None)
 
-    def compute_heat(self, signals: Signals) -> Tensor | None:
-        """Return the regions' heat maps, unless only features are read."""
-        return self.patch.compute_heat(signals) if self.taps else None
+    def compute_heat(self, signals: Signals, alarm: float) -> Tensor | None:
+        """Return the highest heat that any evidence gives each place, unless only features are read."""
+        if not self.taps:
+            return None
+        grid = next((member.grid_ for member in self.members if isinstance(member, Details)), _COARSE_GRID)
+        pairs = zip(self.members, Fusion(**self.fusion_).find_alarms(alarm).tolist(), strict=True)
+        heats = [member.compute_heat(signals, own, grid) for member, own in pairs if isinstance(member, MapDetector)]
+        return torch.stack(heats).amax(0)
+
+    def find_regions(self, signals: Signals, alarm: float | None = None) -> list[Region | None]:
+        """Make the heat map of each image in which a region leads the score or stands out."""
+        with self._full_precision():
+            heats = self.compute_heat(signals, self.constants.usual_alarm if alarm is None else alarm)
+            if heats is None:
+                return [None] * len(signals)
+            preprocess, regions = self.context.network.preprocess if self.context.network else None, []
+            for row, (heat, leader) in enumerate(zip(heats.numpy(), self._find_leaders(signals), strict=True)):
+                leads = isinstance(leader, MapDetector)
+                fault = leader.name_faults(signals[row : row + 1])[0] if isinstance(leader, MapDetector) else ""
+                is_shown = leads or heat.max() > self.constants.shown_heat
+                regions.append(Region(heat, preprocess, leads, fault) if is_shown else None)
+        return regions
 
     def explain(self, signals: Signals) -> Region | None:
         """Return one image's heat map, if a region leads its score or stands out."""
-        if not self.taps:
-            return None
-        with self._full_precision():
-            region = self.patch.explain(signals)
-        leads = Fusion(**self.fusion_).find_leaders(self.score_evidence(signals))[0] == _REGION
-        return replace(region, decisive=bool(leads)) if leads or region.heat.max() > 1 else None
+        return self.find_regions(signals)[0]

@@ -9,9 +9,23 @@ class AutoSettings:
 
     # Combining the evidence. These are log weights beside the whole image's 0: at −4, evidence counts only where
     # it is far beyond the normal images'.
-    region_if_varied: float = -4.0
-    region_if_uniform: float = 1.0
+    # A pair is the weight where the normal set gives no ground for that evidence, and where it gives full ground.
+    patch: tuple[float, float] = (-4.0, 1.0)
+    details: tuple[float, float] = (-4.0, 3.0)
+    """High, since it is the evidence that a slight change of light or pose moves least."""
+    patch_if_zoomed: float = -1.0
+    """It then only guards what the zoomed view leaves out."""
+    arrangement: tuple[float, float] = (-4.0, 0.0)
+    alignment: tuple[float, float] = (0.3, 0.5)
+    """The shares of variance that place explains, between which the arrangement's weight rises."""
+    foreign: float = -6.0
+    foreign_slope: float = 2.0
+    """Every varied image has some odd corner, so this evidence starts late and rises fast."""
     quality: float = -4.5
+    usual_alarm: float = 2.0
+    """About where the threshold for 5% lies. It scales heat maps where no monitor gives its own."""
+    shown_heat: float = 0.8
+    """A heat map that doesn't lead the score is shown from this peak."""
     usual_spread: float = 0.2
     """The usual spread of votes and distances, which are on a scale of about 1."""
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from whyood.errors import WhyoodError
@@ -42,10 +43,13 @@ class Fusion:
         return cls(centre, np.maximum(spread, usual / len(normal) ** 0.5))
 
     @classmethod
-    def weighted(cls, normal: Sequence[np.ndarray], log_weights: Sequence[float], usual: float = 0) -> Fusion:
-        """Fit each column to its own normal scores, of any length. A column's log weight is added to its z."""
+    def weighted(
+        cls, normal: Sequence[np.ndarray], log_weights: Sequence[float], usual: float = 0, slopes: ArrayLike = 1
+    ) -> Fusion:
+        """Fit each column to its own normal scores, of any length. Its z is then slope·z + log weight."""
         parts = [cls.fit(np.asarray(column)[:, None], usual) for column in normal]
         centre, spread = np.concatenate([p.centre for p in parts]), np.concatenate([p.spread for p in parts])
+        spread = spread / slopes
         return cls(centre - spread * np.asarray(log_weights), spread)
 
     def standardise(self, scores: Tensor | np.ndarray) -> Tensor:
@@ -55,6 +59,10 @@ class Fusion:
     def combine(self, scores: Tensor | np.ndarray) -> Tensor:
         """One score (N,) for each row."""
         return self.standardise(scores).logsumexp(1) - math.log(len(self.centre))
+
+    def find_alarms(self, alarm: float) -> np.ndarray:
+        """Return the score (M,) with which each column alone takes the combined score to `alarm`."""
+        return self.centre + self.spread * (alarm + math.log(len(self.centre)))
 
     def find_leaders(self, scores: Tensor | np.ndarray) -> np.ndarray:
         """The column (N,) that adds most to each row's combined score."""

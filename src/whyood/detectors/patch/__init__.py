@@ -1,5 +1,6 @@
-"""Finding one unusual region, from inner feature maps."""
+"""Finding unusual regions, from inner feature maps."""
 
-from whyood.detectors.patch.detector import Patch, Region
+from whyood.detectors.patch.detector import Patch
+from whyood.detectors.patch.region import Region
 
 __all__ = ["Patch", "Region"]

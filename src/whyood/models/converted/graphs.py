@@ -13,6 +13,19 @@ def keep_outputs(content: bytes, names: Sequence[str]) -> bytes:
     return Extractor(model).extract_model([value.name for value in model.graph.input], list(names)).SerializeToString()
 
 
+def repeat_model(content: bytes, prefix: str) -> onnx.ModelProto:
+    """Make a model that runs another for each row of its one input, and stacks the outputs. Names get `prefix`."""
+    model = onnx.load_from_string(content)
+    inputs, outputs = (
+        [onnx.helper.make_tensor_value_info(prefix + v.name, v.type.tensor_type.elem_type, None) for v in values]
+        for values in (model.graph.input, model.graph.output)
+    )
+    body = add_prefix(model, f"each {prefix}").graph
+    scan = onnx.helper.make_node("Scan", [inputs[0].name], [v.name for v in outputs], body=body, num_scan_inputs=1)
+    graph = onnx.helper.make_graph([scan], "repeated", inputs, outputs)
+    return onnx.helper.make_model(graph, opset_imports=model.opset_import, ir_version=model.ir_version)
+
+
 def join_models(models: Sequence[onnx.ModelProto], name: str) -> onnx.ModelProto:
     """Make a model with the first one's inputs and the last one's outputs. Outputs feed later inputs of their name."""
     graph = onnx.GraphProto(name=name, input=models[0].graph.input, output=models[-1].graph.output)

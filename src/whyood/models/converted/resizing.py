@@ -14,23 +14,75 @@ import onnx
 import onnx_ir as ir
 from onnxscript import GraphBuilder
 
+from whyood.images.cropping import Box
+from whyood.images.roi import OUTSIDE_GREY, SHAPE_TOLERANCE, Roi
 from whyood.models.converted.convert import OPSET
 from whyood.models.preprocess import Preprocess
+from whyood.models.zoom import Zoom
 
-IMAGE, PIXELS = "image", "pixels"
+IMAGE, PIXELS, ZOOMED_PIXELS = "image", "pixels", "zoomed pixels"
 _DOUBLE, _INT = ir.DataType.DOUBLE, ir.DataType.INT64
 _WEIGHT_UNIT = 2.0**22
 _GREY = np.array([[19595.0], [38470.0], [7471.0]])  # of red, green and blue, in 65,536ths
 
 
-def convert_resizing(preprocess: Preprocess, side: int) -> onnx.ModelProto:
+def convert_resizing(
+    preprocess: Preprocess, side: int, roi: Roi | None = None, zoom: Zoom | None = None
+) -> onnx.ModelProto:
     """Make the model that turns `IMAGE` (height, width, 3) into the uint8 `PIXELS` (1, channels, height, width).
 
-    A large image is first reduced as `decode` does for `side`.
+    A large image is first reduced as `decode` does for `side`, and any `roi` is cut out. With a `zoom`, the model
+    also gives `ZOOMED_PIXELS`.
     """
     builder = GraphBuilder(ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="resizing"))
     op = builder.op
-    image = _reduce(op, builder.input(IMAGE, ir.DataType.UINT8, ["height", "width", 3]), side)
+    image = builder.input(IMAGE, ir.DataType.UINT8, ["height", "width", 3])
+    image = (
+        _cut_roi(op, _reduce(op, _require_shape(op, image, roi.size), side), roi) if roi else _reduce(op, image, side)
+    )
+    builder.add_output(_resize(op, image, preprocess), PIXELS)
+    if zoom:
+        builder.add_output(_resize(op, _crop(op, image, zoom.box), zoom.adapt(preprocess)), ZOOMED_PIXELS)
+    return ir.to_proto(ir.Model(builder.graph, ir_version=10))
+
+
+def _require_shape(op: Any, image: Any, size: tuple[int, int]) -> Any:
+    """Return the image, or fail unless it is shaped like a frame of `size`."""
+    height, width = op.Split(op.Cast(op.Shape(image, end=2), to=_DOUBLE), num_outputs=2, _outputs=2)
+    ratio = op.Div(op.Mul(width, float(size[1])), op.Mul(height, float(size[0])))
+    is_other = op.Cast(op.Greater(op.Abs(op.Sub(ratio, 1.0)), SHAPE_TOLERANCE), to=_INT)
+    return op.Reshape(image, op.Add(op.Shape(image), is_other))
+
+
+def _crop(op: Any, image: Any, box: Box) -> Any:
+    """Do as `crop_box` does."""
+    size = op.Shape(image, end=2)
+    starts, ends = (
+        op.Cast(
+            _round(op, op.Mul(op.Cast(size, to=_DOUBLE), op.Constant(value=ir.tensor(np.array([y, x], float))))),
+            to=_INT,
+        )
+        for x, y in (box[:2], box[2:])
+    )
+    starts = op.Min(starts, op.Sub(size, 1))
+    return op.Slice(image, starts, op.Max(ends, op.Add(starts, 1)), [0, 1])
+
+
+def _cut_roi(op: Any, image: Any, roi: Roi) -> Any:
+    """Do as `Roi.cut` does."""
+    image = _crop(op, image, roi.box)
+    if roi.inside is None:
+        return image
+    inside = op.Constant(value=ir.tensor(np.ascontiguousarray(roi.inside[..., None] > 0)))
+    for axis, cells in enumerate(roi.inside.shape):
+        count = op.Gather(op.Shape(image), axis)
+        places = op.Div(op.Mul(op.Add(op.Mul(op.Range(0, count, 1), 2), 1), cells), op.Mul(count, 2))
+        inside = op.Gather(inside, places, axis=axis)
+    return op.Where(inside, image, float(OUTSIDE_GREY))
+
+
+def _resize(op: Any, image: Any, preprocess: Preprocess) -> Any:
+    """Turn doubles (height, width, 3) into the pixels of a model's input."""
     if preprocess.aspect == "square":  # this fails for any other shape
         image = op.Reshape(image, op.Gather(op.Shape(image), [0, 0, 2]))
     if preprocess.channels == 1 or preprocess.colour == "grey":
@@ -57,8 +109,7 @@ def convert_resizing(preprocess: Preprocess, side: int) -> onnx.ModelProto:
         _multiply(op, down, _multiply(op, image, across)),
     )
     shape = [1, preprocess.channels, *preprocess.size]
-    builder.add_output(op.Expand(op.Cast(image, to=ir.DataType.UINT8), shape), PIXELS)
-    return ir.to_proto(ir.Model(builder.graph, ir_version=10))
+    return op.Expand(op.Cast(image, to=ir.DataType.UINT8), shape)
 
 
 def _reduce(op: Any, image: Any, side: int) -> Any:

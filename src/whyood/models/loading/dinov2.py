@@ -66,6 +66,7 @@ class _WithoutInitialising(TorchFunctionMode):
 class _Dinov2(nn.Module):
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__()
+        self.any_size_patch = config["patch_size"]
         width, epsilon = config["hidden_size"], config["layer_norm_eps"]
         sizes = (width, int(width * config["mlp_ratio"]), config["num_attention_heads"], epsilon)
         self.model: Any = _make_sequence(

@@ -16,7 +16,7 @@ from whyood.models.layers import LayerCall
 from whyood.models.runtime.fingerprints import make_varied_images
 from whyood.models.runtime.precision import format_dtype
 from whyood.models.runtime.reference import ReferenceModel, Size
-from whyood.models.runtime.runner import Forward, Readers
+from whyood.models.runtime.runner import NO_FEATURES, Forward, Readers
 from whyood.models.runtime.threads import CorePool, count_torch_cores
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class OnnxRunner:
 
     def convert(self, size: Size, layer_calls: frozenset[LayerCall]) -> bytes:
         """Return the model for one image of `size`, with the outputs `FEATURES` and `name_output` of each layer."""
-        preprocess, shown = self._reference.preprocess, layer_calls | self._usual_calls
+        preprocess, shown = self._reference.preprocess, (layer_calls - {NO_FEATURES}) | self._usual_calls
         normalisation = preprocess.channels, preprocess.colour, preprocess.mean, preprocess.std
         layers = self._reference.head, sorted(shown), sorted(layer_calls)
         key = self._key, size, normalisation, layers, format_dtype(self._dtype)
@@ -99,7 +99,10 @@ class OnnxRunner:
         else:
             from whyood.models.converted.graphs import keep_outputs
 
-            content = keep_outputs(self.convert(size, shown), [FEATURES, *sorted(map(name_output, layer_calls))])
+            names = sorted(map(name_output, layer_calls - {NO_FEATURES}))
+            content = keep_outputs(
+                self.convert(size, shown), names if NO_FEATURES in layer_calls else [FEATURES, *names]
+            )
         if not (self._key and keep_converted(key, content)):
             self._unkept[size, layer_calls] = content
         return content
@@ -115,7 +118,9 @@ class OnnxRunner:
         with self._reference.forward.lock:
             if (size, layer_calls) not in self._forwards:
                 # What is cut from one conversion does the same sums, so one check serves for all of it.
-                is_checked = layer_calls <= self._usual_calls and self._forwards.get((size, frozenset()))
+                is_checked = layer_calls <= self._usual_calls and bool(self._forwards.get((size, frozenset())))
+                # Without features there is nothing to compare, so the check at the model's own size stands for it.
+                is_checked = is_checked or NO_FEATURES in layer_calls
                 forward = make() if is_checked else self._reference.make_checked(make, self._dtype, size, tolerance)
                 self._forwards[size, layer_calls] = forward
             return self._forwards[size, layer_calls]

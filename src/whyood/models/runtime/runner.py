@@ -13,6 +13,9 @@ Readers = Mapping[LayerCall, Callable[[Tensor], None]]
 Forward = Callable[[Tensor, Readers], Tensor]
 """One pass of a model: it takes normalised inputs, calls the readers, and returns the features."""
 
+NO_FEATURES = LayerCall("no features", -1)
+"""Among the layers to show, it says that a reader will stop the pass once the others are read."""
+
 
 class Runner(Protocol):
     """One way to run a model in one precision. A runtime is a file with such a class, and a line in `choice.py`.

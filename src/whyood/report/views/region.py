@@ -1,70 +1,88 @@
-"""A heat map of an image's unusual patches, beside a close-up of the most unusual one."""
+"""A heat map with a box around each unusual region, and close-ups beside the same parts of a normal image."""
+
+import io
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from whyood.detectors.patch import Region
-from whyood.extraction import inputs
+from whyood.images.cropping import scale_box
 from whyood.report.sections import Section, Tile, TileRow
+from whyood.results.regions import find_covered_box, outline_regions, resize_heat
 
-_SIDE = 224
-_CLOSE_UP = 0.34  # of the frame's width and height
-_WARM, _HOT = (255, 214, 10), (230, 40, 20)
-_OPACITY = 0.6
+_SIDE, _DRAWN = 200, 400
+_MOST_CLOSE_UPS = 3
+_AROUND, _LEAST_CLOSE_UP = 1.6, 0.2  # times the box's longer side, and of the frame's
+_WARM, _HOT, _BOX = (255, 214, 10), (230, 40, 20), (0, 220, 255)
+_OPACITY = 0.55
 
 
 def draw(evidence: Region, picture: Image.Image | None) -> list[Section]:
-    """Draw a heat map over its picture."""
+    """Draw a heat map and its boxes over their picture."""
+    if picture is None:
+        return [Section("Unusual regions", _describe(evidence, 0))]
+    picture = picture.convert("RGB")
+    boxes = outline_regions(evidence, picture.size)["boxes"] if evidence.flagged else []
+    rows = [TileRow([Tile(_draw_heat(evidence, picture, boxes), "Heat map")])]
+    normal = Image.open(io.BytesIO(evidence.normal), formats=["JPEG"]).convert("RGB") if evidence.normal else None
+    for number, box in enumerate([] if evidence.widespread else boxes[:_MOST_CLOSE_UPS], 1):
+        shares = _find_close_up(box, picture.size)
+        tiles = [Tile(_enlarge(picture, shares), f"Region {number}, which measures {_format(box['strength'])}", "bad")]
+        if normal:
+            tiles.append(Tile(_enlarge(normal, shares, tiles[0].image), "The same part of the nearest normal image"))
+        rows.append(TileRow(tiles))
+    return [Section("Unusual regions", _describe(evidence, len(boxes)), rows, _SIDE)]
+
+
+def _describe(evidence: Region, boxes: int) -> str:
     peak = float(evidence.heat.max())
     where = "Much of the frame is unusual, most of all" if evidence.widespread else "The most unusual part is"
-    text = (
-        f"{where} {evidence.position}. It measures {peak:.1f}. Typical parts of normal images measure 0, and only "
-        "5% of normal images have a part above 1."
-    )
-    rows = []
-    if picture is not None:
-        picture = picture.convert("RGB")
-        rows = [
-            TileRow(
-                [Tile(_draw_heat(evidence, picture), "Heat map"), Tile(_draw_close_up(evidence, picture), "Close-up")]
-            )
-        ]
-    return [Section("Unusual regions", text, rows, _SIDE)]
+    text = f"{where} {evidence.position}. It measures {_format(peak)}"
+    if peak > 1:
+        text += ", where a typical part measures 0 and one above 1 raises the alarm."
+    elif evidence.flagged:
+        text += ". It would take more than 1 to raise the alarm alone, so other evidence added to it."
+    else:
+        text += ", and it takes more than 1 to raise the alarm."
+    return text + (f" {boxes} regions are boxed." if boxes > 1 else "")
 
 
-def find_seen_box(evidence: Region, picture: Image.Image) -> np.ndarray:
-    """The part of the frame that the model saw: (left, top) and (right, bottom), as shares of its size."""
-    return inputs.find_seen_box(evidence.preprocess, picture) if evidence.preprocess else np.array([[0, 0], [1, 1]])
+def _format(heat: float) -> str:
+    """Round away from 1, so that the figure is on the side of it that the verdict is."""
+    return f"{(np.ceil if heat > 1 else np.floor)(round(10 * heat, 4)) / 10:.1f}"
 
 
-def _find_close_up_box(evidence: Region, picture: Image.Image) -> np.ndarray:
-    start, end = find_seen_box(evidence, picture)
-    centre = start + (end - start) * ((np.array(evidence.peak) + 0.5) / evidence.heat.shape)[::-1]
-    corner = (centre - _CLOSE_UP / 2).clip(0, 1 - _CLOSE_UP)
-    return np.stack([corner, corner + _CLOSE_UP])
-
-
-def _draw_heat(evidence: Region, picture: Image.Image) -> Image.Image:
-    shown = picture.resize(_fit_size(picture), Image.Resampling.BICUBIC)
-    start, end = (find_seen_box(evidence, picture) * shown.size).round().astype(int)
-    size = tuple(np.maximum(1, end - start).tolist())
-    heat = Image.fromarray(evidence.heat.astype(np.float32)).resize(size, Image.Resampling.BICUBIC)
-    # Colour starts halfway to the peak, so that a strong one doesn't flood the frame.
-    level = (2 * np.asarray(heat) / max(1.0, float(evidence.heat.max())) - 1).clip(0, 1)[..., None]
-    colour = np.array(_WARM) * (1 - level) + np.array(_HOT) * level
-    layer = Image.fromarray(np.dstack([colour, 255 * _OPACITY * (2.5 * level).clip(0, 1)]).astype(np.uint8))
-    shown.paste(layer, tuple(start.tolist()), layer)
-    ImageDraw.Draw(shown).rectangle(
-        (_find_close_up_box(evidence, picture) * shown.size).ravel().tolist(), outline="white"
-    )
+def _draw_heat(evidence: Region, picture: Image.Image, boxes: list[dict[str, Any]]) -> Image.Image:
+    scale = _DRAWN / max(picture.size)
+    shown = picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))))
+    left, top, right, bottom = scale_box(find_covered_box(evidence, picture.size), shown.size)
+    heat = resize_heat(evidence, right - left, bottom - top)
+    # Colour starts halfway to the alarm, and is red only past it. Beside a strong peak it starts later.
+    start = max(0.5, min(1.0, float(heat.max()) / 2))
+    redness = ((heat - 1) / max(0.25, float(heat.max()) / 2 - 0.5)).clip(0, 1)[..., None]
+    colour = np.array(_WARM) * (1 - redness) + np.array(_HOT) * redness
+    opacity = 255 * _OPACITY * ((heat - start) / 0.5).clip(0, 1)
+    layer = Image.fromarray(np.dstack([colour, opacity]).astype(np.uint8))
+    shown.paste(layer, (left, top), layer)
+    pen = ImageDraw.Draw(shown)
+    for number, box in enumerate(boxes, 1):
+        x, y, width, height = (scale * box[name] for name in ("x", "y", "width", "height"))
+        pen.rectangle((x - 2, y - 2, x + width + 1, y + height + 1), outline=_BOX, width=2)
+        if len(boxes) > 1 and number <= _MOST_CLOSE_UPS:
+            place = min(x + width + 5, shown.width - 16), max(0, y - 6)
+            pen.text(place, str(number), _BOX, font_size=24, stroke_width=2, stroke_fill="black")
     return shown
 
 
-def _draw_close_up(evidence: Region, picture: Image.Image) -> Image.Image:
-    box = (_find_close_up_box(evidence, picture) * picture.size).clip(0, picture.size)
-    return picture.resize(_fit_size(picture), Image.Resampling.BICUBIC, tuple(box.ravel().tolist()))
+def _find_close_up(box: dict[str, Any], size: tuple[int, int]) -> np.ndarray:
+    """Return a square around a box, as far as it fits: (left, top) and (right, bottom), as shares of the frame."""
+    extent = np.array([box["width"], box["height"]])
+    shares = (max(_AROUND * extent.max(), _LEAST_CLOSE_UP * max(size)) / np.array(size)).clip(max=1)
+    corner = ((np.array([box["x"], box["y"]]) + extent / 2) / size - shares / 2).clip(0, 1 - shares)
+    return np.stack([corner, corner + shares])
 
 
-def _fit_size(picture: Image.Image) -> tuple[int, int]:
-    scale = _SIDE / max(picture.size)
-    return max(1, round(picture.width * scale)), max(1, round(picture.height * scale))
+def _enlarge(picture: Image.Image, shares: np.ndarray, like: Image.Image | None = None) -> Image.Image:
+    part = picture.crop(scale_box(tuple(shares.ravel().tolist()), picture.size))
+    return part.resize(like.size) if like else ImageOps.contain(part, (_SIDE, _SIDE))

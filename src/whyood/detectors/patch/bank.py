@@ -1,0 +1,132 @@
+"""Detectors that compare each patch with the nearest in a bank of normal ones."""
+
+import math
+from functools import cached_property
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool2d
+
+from whyood.detectors.numerics.matmul import apply_linear
+from whyood.detectors.patch.maps import MOST_ADDED, MapDetector
+from whyood.detectors.patch.tap import unpack_patches
+from whyood.signals.signals import Need, Signals
+from whyood.signals.store import Store
+
+_MOST_FOR_AXES = 16_000
+_SEARCHED, _SEARCHED_TO_THIN = 128, 64  # directions
+_LEAST_VARIANCE = 0.01  # as a share of the mean
+_ROUNDS = 6
+_AT_ONCE = 512  # patches, whose distances to the bank fit in the processor's cache
+
+
+class BankDetector(MapDetector):
+    """Maps the distance from each patch of one tap to the nearest of `kept` normal patches.
+
+    Patches are half whitened: each principal direction is divided by the square root of its deviation. The search is
+    in the 128 widest directions, and what a patch has in the others adds to its distance.
+    After Roth et al., "Towards Total Recall in Industrial Anomaly Detection", 2022.
+    """
+
+    kept: ClassVar[int] = 6000
+    drawn: ClassVar[int] = 16_000
+    """How many patches the bank is chosen from."""
+    favours_rare: ClassVar[bool] = False
+    """Whether the bank covers rare patches as well as common ones, and is not just a sample."""
+
+    _last: tuple[Tensor | None, Tensor | None] = None, None
+    """The latest patches and their maps, since a reason, a heat map and a score each ask for those."""
+
+    def _learn(self, data: Store) -> None:
+        random = torch.Generator().manual_seed(0)  # the same images then give the same verdicts
+        patches, groups = self._draw_patches(data, random)
+        self.centre_ = patches.mean(0)
+        centred = patches[:_MOST_FOR_AXES] - self.centre_
+        variances, axes = torch.linalg.eigh((centred.T @ centred).double() / len(centred))
+        scales = (variances.clamp_min(0) + _LEAST_VARIANCE * variances.mean() + 1e-12) ** -0.25
+        self.axes_ = (axes * scales).T.flip(0).float().contiguous()
+        rows = apply_linear(patches - self.centre_, self.axes_[:_SEARCHED])
+        chosen = _choose_covering(rows, self.kept, random) if self.favours_rare else slice(self.kept)
+        self.bank_, self._groups = rows[chosen].half(), groups[chosen]
+        self.added_ = torch.zeros(0, len(self.axes_), dtype=torch.float16)
+        """Patches of confirmed images, in all the directions, so that their like is then near."""
+
+    def _draw_patches(self, data: Store, random: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Return shuffled patches, as many from each image, and their groups."""
+        each, parts = math.ceil(self.drawn / len(data)), []
+        for batch in data.only(Need.NOTHING, self.taps).batches():
+            for image in self._get_packed(batch).flatten(1, 2):
+                parts.append(image[torch.randperm(len(image), generator=random)[:each]])
+        order = torch.randperm(len(parts) * len(parts[0]), generator=random)
+        return unpack_patches(torch.cat(parts)[order]), data.gather("groups")[order // len(parts[0])]
+
+    def _get_packed(self, signals: Signals) -> Tensor:
+        return signals.taps[self.taps[0].key][0]
+
+    def compute_maps(self, signals: Signals) -> Tensor:
+        """Return how unusual each part of each image is: (N, rows, columns)."""
+        packed, (last, maps) = self._get_packed(signals), self._last
+        if packed is not last or maps is None:
+            maps = self._measure(signals, None)
+            if not torch.compiler.is_exporting():
+                self._last = packed, maps
+        return maps
+
+    def _compute_left_out_maps(self, data: Store) -> Tensor:
+        batches = data.only(Need.NOTHING, self.taps).batches()
+        has_others = len(self._groups.unique()) > 1
+        return torch.cat([self._measure(batch, batch.groups if has_others else None) for batch in batches])
+
+    def _measure(self, signals: Signals, groups: Tensor | None) -> Tensor:
+        """Return the maps, with each image's own group in the bank left out if `groups` are given."""
+        packed, (bank, lengths), distances = self._get_packed(signals), self._working_copies, []
+        cells = packed.shape[1] * packed.shape[2]
+        for start in range(0, len(packed) * cells, _AT_ONCE):
+            rows = self._whiten(packed.flatten(0, 2)[start : start + _AT_ONCE])
+            gaps = apply_linear(-2 * rows[:, :_SEARCHED], bank, lengths)
+            if groups is not None:
+                for image in range(start // cells, (start + len(rows) - 1) // cells + 1):
+                    own = slice(max(0, image * cells - start), (image + 1) * cells - start)
+                    gaps[own].index_fill_(1, (self._groups == groups[image]).nonzero()[:, 0], torch.inf)
+            nearest = gaps.amin(1)
+            if len(self.added_):
+                added = self.added_.float()
+                nearest = torch.minimum(nearest, apply_linear(-2 * rows, added, added.square().sum(1)).amin(1))
+            distances.append(nearest + rows.square().sum(1))
+        return self._finish_maps(torch.cat(distances).clamp_min(0).sqrt().view(packed.shape[:3]), packed)
+
+    def _finish_maps(self, distances: Tensor, packed: Tensor) -> Tensor:
+        """Turn the patches' distances into maps."""
+        return distances
+
+    def _whiten(self, packed: Tensor) -> Tensor:
+        return apply_linear(unpack_patches(packed) - self.centre_, self.axes_)
+
+    def add_normal(self, signals: Signals) -> bool:
+        """Add the images' hot patches to the bank. Past a limit, the earliest of those that were added go."""
+        hot = self._find_hot(signals)
+        if self.between_cells:
+            hot = max_pool2d(hot.float(), 2, stride=1, padding=1) > 0
+        self.added_ = torch.cat([self.added_, self._whiten(self._get_packed(signals)[hot]).half()])[-MOST_ADDED:]
+        self._last = None, None
+        return True
+
+    @cached_property
+    def _working_copies(self) -> tuple[Tensor, Tensor]:
+        bank = self.bank_.float()
+        return bank, bank.square().sum(1)
+
+
+def _choose_covering(rows: Tensor, count: int, random: torch.Generator) -> Tensor:
+    """Choose `count` of some shuffled rows in rounds, each favouring those that are far from all chosen so far."""
+    if len(rows) <= count:
+        return torch.arange(len(rows))
+    rows, chosen = rows[:, :_SEARCHED_TO_THIN].contiguous(), [torch.arange(count // _ROUNDS)]
+    lengths, gaps = rows.square().sum(1), torch.full((len(rows),), torch.inf)
+    for _ in range(_ROUNDS - 1):
+        latest, bias = -2 * rows[chosen[-1]], lengths[chosen[-1]]
+        nearest = torch.cat([apply_linear(part, latest, bias).amin(1) for part in rows.split(4 * _AT_ONCE)])
+        gaps = torch.minimum(gaps, (nearest + lengths).clamp_min(0))
+        chosen.append(torch.multinomial(gaps.square() + 1e-20, count // _ROUNDS, generator=random))
+    return torch.cat(chosen)
