@@ -14,6 +14,7 @@ __all__ = [
     "Monitor",
     "NotFittedError",
     "Preprocess",
+    "RegionBox",
     "Results",
     "Summary",
     "UnsuitedError",
@@ -28,6 +29,7 @@ _MODULES = {
     "Explanation": "whyood.results.explanation",
     "Monitor": "whyood.monitor.monitor",
     "Preprocess": "whyood.models.preprocess",
+    "RegionBox": "whyood.results.regions",
     "Results": "whyood.results.results",
     "Summary": "whyood.results.summary",
 }
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from whyood.models.preprocess import Preprocess
     from whyood.monitor.monitor import Monitor
     from whyood.results.explanation import Description, Explanation
+    from whyood.results.regions import RegionBox
     from whyood.results.results import Results
     from whyood.results.summary import Summary
     from whyood.signals.detections import Detections

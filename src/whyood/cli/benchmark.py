@@ -1,4 +1,4 @@
-"""The `benchmark` commands, one for each protocol of the two papers."""
+"""The `benchmark` commands, one for each protocol of the two papers, and one for inspection data."""
 
 import re
 from collections.abc import Collection
@@ -10,7 +10,7 @@ from typer import Argument, Option, Typer
 
 from whyood.cli.commands import add_command
 from whyood.cli.evaluate import Most, check_folder, write_outcome
-from whyood.cli.options import OBJECT_OPTIONS, RUNNING_OPTIONS, Models, Seed
+from whyood.cli.options import OBJECT_OPTIONS, RUNNING_OPTIONS, Detectors, Models, Resolution, Seed
 from whyood.cli.overwriting import EVALUATION_REPORT, check_outputs
 from whyood.errors import UsageError
 from whyood.io.atomic import expand_home
@@ -18,7 +18,7 @@ from whyood.io.atomic import expand_home
 app = Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
-    help="Rerun a paper's protocol on its data. The same command again resumes where it stopped.",
+    help="Rerun a published protocol on its data. The same command again resumes where it stopped.",
 )
 
 _NOT_FOR_GRAPHS = [field.name for field in fields(Models) if field.name not in OBJECT_OPTIONS + RUNNING_OPTIONS]
@@ -172,6 +172,27 @@ def wordnet(
     )
 
 
+def defects(
+    data: Annotated[
+        list[Path], Argument(metavar="DIR...", help="Products, or data sets of them, as MVTec's or VisA's.")
+    ],
+    detector: Detectors = None,
+    false_alarm: Annotated[float, Option(metavar="RATE", help="The share of good images that may be flagged.")] = 0.05,
+    most_normal: Annotated[int | None, Option(min=5, metavar="N", help="Fit on N good images of each product.")] = None,
+    resolution: Resolution = None,
+    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="For the results.")] = Path("whyood-defects"),
+    seed: Seed = 0,
+    *,
+    models: Models,
+) -> None:
+    """Find and locate the defects of each product, from its good images alone."""
+    check_folder(output, [*data, *vars(models).values()])
+    from whyood.evaluation import defects
+
+    settings = {"false_alarm": false_alarm, "most_normal": most_normal, "resolution": resolution, "seed": seed}
+    write_outcome(defects(data, detectors=detector, **settings, **models.to_keywords()), output)
+
+
 def _prepare_run(output: Path, models: Models, *inputs: Path, without: Collection[str] = ()) -> dict[str, Any]:
     """Check the output folder, and return the keywords that every protocol takes."""
     check_folder(output, [*inputs, *vars(models).values()])
@@ -186,4 +207,5 @@ def _drop_unset(settings: dict[str, Any]) -> dict[str, Any]:
 add_command(app, openood, "whyood benchmark openood data --id cifar10 --weights resnet18.ckpt")
 add_command(app, open_set, "whyood benchmark open-set data --split C-6 --seeds 5")
 add_command(app, scene_pairs, "whyood benchmark scene-pairs lsun --pair paper --per-class 1000", omit=_NOT_FOR_GRAPHS)
+add_command(app, defects, "whyood benchmark defects mvtec/bottle visa -o results")
 add_command(app, wordnet, "whyood benchmark wordnet imagenet/val --hierarchy wordnet.is_a.txt", omit=_NOT_FOR_GRAPHS)

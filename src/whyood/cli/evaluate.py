@@ -25,7 +25,9 @@ Most = Annotated[int | None, Option(min=1, metavar="N", help="Use at most N imag
 _SET = "[NAME=]SRC"
 _HEADERS = {
     "metrics.csv": rb"detector,(ood|split),|normal,unusual,group,|embedder,scorer,",
-    "summary.csv": rb"detector,(auroc,auroc_low|mean_signed_srcc|[A-Z]-\d+),|(group,vocabulary,)?embedder,scorer,",
+    "summary.csv": rb"detector,(auroc,auroc_low|mean_signed_srcc|[A-Z]-\d+),|(group,vocabulary,)?embedder,scorer,"
+    rb"|product,image_auroc,",
+    "images.csv": rb"product,path,defect,",
     "scores.csv": rb"set,path,score_",
     "costs.csv": rb"detector,needs,fit_seconds,",
     "kept.csv": rb"detector,set,images,of_all,",

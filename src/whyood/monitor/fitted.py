@@ -1,6 +1,6 @@
 """From signals to verdicts and explanations: a fitted ensemble, with its fusion and calibration."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import compress
 
@@ -13,6 +13,7 @@ from whyood.detectors.numerics.fusion import Fusion
 from whyood.detectors.numerics.logits import predict_classes
 from whyood.detectors.patch import Region
 from whyood.ensemble.ensemble import Ensemble
+from whyood.errors import UnsuitedError, join_first
 from whyood.extraction.input_table import tabulate_inputs
 from whyood.extraction.plan import ExtractionPlan
 from whyood.extraction.record import Batch, Record
@@ -22,6 +23,7 @@ from whyood.monitor.views import Views
 from whyood.results.builder import ResultsBuilder
 from whyood.results.calibration import Calibration
 from whyood.results.explanation import Description, Example, Explanation, Finding
+from whyood.results.regions import place_heat
 from whyood.results.verdicts import Verdicts, add_known_note
 from whyood.signals.signals import Signals
 
@@ -103,6 +105,22 @@ class FittedMonitor:
         """Return the heat maps of the first detector that makes any."""
         pairs = zip(self.ensemble.detectors.scoring.values(), self.find_alarms(rate), strict=True)
         return next((heat for detector, at in pairs if (heat := detector.compute_heat(signals, at)) is not None), None)
+
+    def map_heat(self, batch: Batch, plan: ExtractionPlan, rate: float) -> Iterator[np.ndarray | None]:
+        """Yield the heat of each pixel of each image of a batch, or None for one that has an error."""
+        found: Iterable[np.ndarray] = ()
+        if len(batch.signals):
+            with torch.no_grad(), torch.autocast("cpu", enabled=False):
+                heat = self.compute_heat(self.ensemble.add_logits(batch.signals), rate)
+            if heat is None:
+                raise UnsuitedError(f"{join_first(self.ensemble.detectors.scoring)} can't make heat maps")
+            found = heat.numpy()
+        heats, preprocess = iter(found), plan.network.preprocess if plan.network else None
+        for record in batch.records:
+            if record.error or record.size is None:
+                yield None
+            else:
+                yield place_heat(Region(next(heats), preprocess), tuple(record.size.tolist()), plan.rules.roi)
 
     def compute_rises(self, signals: Signals) -> Tensor | None:
         """Return what each kind of known example adds to each image's score (images, kinds), if there are any."""

@@ -1,10 +1,12 @@
 """`Monitor`: fit on normal images, then score and explain new ones."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Self, overload
+
+import numpy as np
 
 from whyood.detectors.arrays import Array
 from whyood.ensemble.class_space import name_classes
@@ -441,6 +443,27 @@ class Monitor:
         if explanation is None:
             raise ImageError(f"{records[0].sample.path}: {records[0].error}")
         return explanation
+
+    @suggest_keywords
+    def heat_maps(self, images: Images, *, preprocessed: bool | None = None) -> Iterator[np.ndarray | None]:
+        """Show how unusual each pixel of each image is, whether it is flagged or not.
+
+        Args:
+            images: The images, in any form that `score` takes.
+            preprocessed: What float arrays hold: model inputs if True, values from 0 to 1 if False. With None they
+                are refused.
+
+        Yields:
+            For each input in order, floats (height, width) for the upright source image, or None if it can't be read.
+            A typical part is 0, and one above 1 raises the alarm.
+
+        Raises:
+            NotFittedError: The monitor has not been fitted.
+            UnsuitedError: None of its detectors looks at regions.
+        """
+        fitted, pipeline = self._require_fitted(), self._open_pipeline(explaining=False)
+        for batch in pipeline.extract_for_scoring(open_source(images, preprocessed=preprocessed)):
+            yield from fitted.map_heat(batch, pipeline.plan, self.false_alarm)
 
     def save(self, path: StrPath) -> None:
         """Write the monitor to one portable file, which holds no code and works without the normal images.

@@ -88,6 +88,14 @@ def resize_heat(region: Region, width: int, height: int) -> np.ndarray:
     return heat / max(float(heat.max()), 1e-9) * float(region.heat.max())
 
 
+def place_heat(region: Region, size: tuple[int, int], roi: Roi | None = None) -> np.ndarray:
+    """Return the heat (height, width) of each pixel of a frame of `size`. It is 0 where nothing is looked at."""
+    left, top, right, bottom = scale_box(find_covered_box(region, size, roi), size)
+    heat, inside = np.zeros(size[::-1], np.float32), roi.sample_mask(right - left, bottom - top) if roi else None
+    heat[top:bottom, left:right] = resize_heat(region, right - left, bottom - top) * (1 if inside is None else inside)
+    return heat
+
+
 def draw_mask(outline: dict[str, Any] | None, size: tuple[int, int]) -> np.ndarray:
     """Return which pixels (height, width) of a frame of `size` are in the regions of an outline."""
     mask = np.zeros(size[::-1], bool)
@@ -106,7 +114,7 @@ def _separate_peaks(heat: np.ndarray) -> list[tuple[np.ndarray, float]]:
     if least <= 0:
         return []
     areas, count = ndimage.label(heat >= _EDGE * least)
-    peaks = np.append(np.inf, ndimage.maximum(heat, areas, range(1, count + 1)))
+    peaks = np.array([np.inf, *ndimage.maximum(heat, areas, range(1, count + 1))])
     pieces, count = ndimage.label(heat >= _OF_PEAK * peaks[areas])
     for piece, peak in enumerate(ndimage.maximum(heat, pieces, range(1, count + 1)), 1):
         if peak >= least:

@@ -18,7 +18,7 @@ _APART = 3  # cells, from which another part of the frame is not of the same obj
 class Foreign(BankDetector):
     """Scores the part of a frame that shows something unlike both the normal images and the rest of its own."""
 
-    hottest, median_share, between_cells = 2, 0.5, True
+    hottest, median_share, between_cells = 2, 0.25, True
 
     @property
     def taps(self) -> Sequence[Tap]:

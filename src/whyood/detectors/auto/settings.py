@@ -18,7 +18,7 @@ class AutoSettings:
     arrangement: tuple[float, float] = (-4.0, 0.0)
     alignment: tuple[float, float] = (0.3, 0.5)
     """The shares of variance that place explains, between which the arrangement's weight rises."""
-    foreign: float = -6.0
+    foreign: float = -8.0
     foreign_slope: float = 2.0
     """Every varied image has some odd corner, so this evidence starts late and rises fast."""
     quality: float = -4.5

@@ -24,7 +24,7 @@ def draw(evidence: Region, picture: Image.Image | None) -> list[Section]:
         return [Section("Unusual regions", _describe(evidence, 0))]
     picture = picture.convert("RGB")
     boxes = outline_regions(evidence, picture.size)["boxes"] if evidence.flagged else []
-    rows = [TileRow([Tile(_draw_heat(evidence, picture, boxes), "Heat map")])]
+    rows = [TileRow([Tile(draw_heat(evidence, picture, boxes), "Heat map")])]
     normal = Image.open(io.BytesIO(evidence.normal), formats=["JPEG"]).convert("RGB") if evidence.normal else None
     for number, box in enumerate([] if evidence.widespread else boxes[:_MOST_CLOSE_UPS], 1):
         shares = _find_close_up(box, picture.size)
@@ -53,7 +53,8 @@ def _format(heat: float) -> str:
     return f"{(np.ceil if heat > 1 else np.floor)(round(10 * heat, 4)) / 10:.1f}"
 
 
-def _draw_heat(evidence: Region, picture: Image.Image, boxes: list[dict[str, Any]]) -> Image.Image:
+def draw_heat(evidence: Region, picture: Image.Image, boxes: list[dict[str, Any]]) -> Image.Image:
+    """Colour a picture by its heat, and draw the `boxes` of an outline."""
     scale = _DRAWN / max(picture.size)
     shown = picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))))
     left, top, right, bottom = scale_box(find_covered_box(evidence, picture.size), shown.size)
