@@ -16,9 +16,10 @@ from whyood.detectors.contract import CHECKS
 from whyood.models.options import ModelOptions
 
 NAMES = {
-    "whyood": "Monitor Preprocess Explanation Description Summary Detections progress.shown",
-    "whyood:Monitor": "fit score check recalibrate explain save load",
-    "whyood:Results": "rates to_pandas to_arrow save load concat report copy_flagged most_unusual",
+    "whyood": "Monitor Preprocess Explanation Description Summary RegionBox Detections progress.shown",
+    "whyood:Monitor": "fit score check recalibrate explain heat_maps save load",
+    "whyood:Results": "rates to_pandas to_arrow save load concat report copy_flagged most_unusual "
+    "mask save_boxes save_masks",
     "whyood:Explanation": "save to_dict",
     "whyood.detectors": "Tap Context CODE.explain VCN.explain VCN.decide Store.batches",
     "whyood.detectors:Detector": "fit score explain describe reasons save load",
@@ -35,7 +36,7 @@ NAMES = {
     "whyood.models.backbone": "open_backbone",
     "whyood.models.network": "Network Network.run",
     "whyood.models.objects": "open_finder finder.ObjectFinder.prepare",
-    "whyood.evaluation": "evaluate perturb openood open_set scene_pairs wordnet train_classifier Recipe",
+    "whyood.evaluation": "evaluate perturb defects openood open_set scene_pairs wordnet train_classifier Recipe",
     "whyood.evaluation:Evaluation": "of save report",
     "whyood.evaluation.metrics": "auroc aupr_in aupr_out average_precision fpr95_ood_accepted fpr95_id_rejected "
     "verdict_metrics interval one_vs_rest",

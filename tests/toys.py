@@ -67,6 +67,11 @@ def classifier():
     return net
 
 
+def features_only():
+    """The classifier without its head."""
+    return nn.Sequential(classifier().body, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+
+
 def monitor(detectors=None, **settings):
     """An unfitted monitor of `classifier`."""
     from whyood import Monitor

@@ -16,7 +16,7 @@ def _read(file, size):
 
 
 def fit_anomaly_dino(files):
-    """The recipe of Damm et al., 2025, without masking and rotations: DINOv2-small in float32 on about 1,024 patches."""
+    """Damm et al., 2025, without masking and rotations: DINOv2-small in float32 on about 1,024 patches."""
     from transformers import AutoModel
 
     model = AutoModel.from_pretrained("facebook/dinov2-small").eval()

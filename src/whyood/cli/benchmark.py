@@ -10,7 +10,7 @@ from typer import Argument, Option, Typer
 
 from whyood.cli.commands import add_command
 from whyood.cli.evaluate import Most, check_folder, write_outcome
-from whyood.cli.options import OBJECT_OPTIONS, RUNNING_OPTIONS, Detectors, Models, Resolution, Seed
+from whyood.cli.options import FIXED_BY_FIT, OBJECT_OPTIONS, RUNNING_OPTIONS, Detectors, Models, Resolution, Seed
 from whyood.cli.overwriting import EVALUATION_REPORT, check_outputs
 from whyood.errors import UsageError
 from whyood.io.atomic import expand_home
@@ -22,6 +22,7 @@ app = Typer(
 )
 
 _NOT_FOR_GRAPHS = [field.name for field in fields(Models) if field.name not in OBJECT_OPTIONS + RUNNING_OPTIONS]
+_NOT_FOR_DEFECTS = (*FIXED_BY_FIT, "detections")
 
 Folder = Annotated[Path, Option("-o", "--output", metavar="DIR", help="For the results, and the finished steps.")]
 PerClass = Annotated[int | None, Option(min=1, metavar="N", help="Use the first N images of each class.")]
@@ -189,8 +190,13 @@ def defects(
     check_folder(output, [*data, *vars(models).values()])
     from whyood.evaluation import defects
 
-    settings = {"false_alarm": false_alarm, "most_normal": most_normal, "resolution": resolution, "seed": seed}
-    write_outcome(defects(data, detectors=detector, **settings, **models.to_keywords()), output)
+    settings: dict[str, Any] = {
+        "false_alarm": false_alarm,
+        "most_normal": most_normal,
+        "resolution": resolution,
+        "seed": seed,
+    }
+    write_outcome(defects(data, detectors=detector, **settings, **models.to_keywords(_NOT_FOR_DEFECTS)), output)
 
 
 def _prepare_run(output: Path, models: Models, *inputs: Path, without: Collection[str] = ()) -> dict[str, Any]:
@@ -207,5 +213,5 @@ def _drop_unset(settings: dict[str, Any]) -> dict[str, Any]:
 add_command(app, openood, "whyood benchmark openood data --id cifar10 --weights resnet18.ckpt")
 add_command(app, open_set, "whyood benchmark open-set data --split C-6 --seeds 5")
 add_command(app, scene_pairs, "whyood benchmark scene-pairs lsun --pair paper --per-class 1000", omit=_NOT_FOR_GRAPHS)
-add_command(app, defects, "whyood benchmark defects mvtec/bottle visa -o results")
+add_command(app, defects, "whyood benchmark defects mvtec/bottle visa -o results", omit=_NOT_FOR_DEFECTS)
 add_command(app, wordnet, "whyood benchmark wordnet imagenet/val --hierarchy wordnet.is_a.txt", omit=_NOT_FOR_GRAPHS)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from whyood.detectors.patch.tap import PATCHES
 from whyood.detectors.patch.uniformity import SAMPLED, measure_repetition, measure_uniformity
-from whyood.errors import ImageError, UsageError
+from whyood.errors import ImageError, UsageError, WhyoodError
 from whyood.extraction.extractor import Extractor
 from whyood.extraction.image_set import ImageSet
 from whyood.extraction.input_rules import InputRules
@@ -60,8 +60,11 @@ class Framing:
 
     def fit_frames(self, normal: Preview) -> Framing:
         """Return the settings with an ROI that has been checked against the normal images."""
-        sizes = _read_sizes(normal.sample_evenly(SAMPLED)) if self.roi else []
-        return replace(self, roi=self.roi.fit_frames(sizes) if self.roi and sizes else None)
+        if self.roi is None:
+            return self
+        if not (sizes := _read_sizes(normal.sample_evenly(SAMPLED))):
+            raise WhyoodError(f"the ROI can't be placed, since none of a sample of {normal.source.name} can be read")
+        return replace(self, roi=self.roi.fit_frames(sizes))
 
 
 def settle_framing(

@@ -4,7 +4,7 @@ import torch
 
 from whyood.detectors import Signals
 from whyood.detectors.auto.quality import QUALITY
-from whyood.detectors.patch.tap import PATCHES, pack_patches
+from whyood.detectors.patch.tap import PATCHES, THINGS, pack_patches
 
 WIDTH, GRID, CHANNELS = 48, 9, 24
 
@@ -25,5 +25,8 @@ def maps(count, seed=0):
 
 def signals(rows, inner=None, quality=None, **columns):
     packed = pack_patches(maps(len(rows), seed=len(rows)) if inner is None else inner)
+    things = pack_patches(maps(len(rows), seed=len(rows) + 1) if inner is None else inner)
     quality = torch.zeros(len(rows), 4) if quality is None else quality
-    return Signals(features=rows, taps={PATCHES.key: [packed, packed], QUALITY.key: [quality]}, **columns)
+    return Signals(
+        features=rows, taps={PATCHES.key: [packed, packed], THINGS.key: [things], QUALITY.key: [quality]}, **columns
+    )

@@ -16,7 +16,8 @@ from whyood.detectors.patch.uniformity import measure_uniformity
 from whyood.errors import UsageError
 from whyood.images import decode
 from whyood.models.preprocess import IMAGENET
-from whyood.report.views.region import draw, find_seen_box
+from whyood.report.views.region import draw
+from whyood.results.regions import find_covered_box
 
 
 def spotted(strength=2.0):
@@ -60,7 +61,7 @@ def test_a_spot_is_named_and_mapped(alike):
     new = signals(features([0], 0.05, seed=1), spotted())
     region = alike.explain(new)
     assert alike.reasons(new) == ["one unusual region, at the top right"]
-    assert region.peak == (1, 7) and region.decisive and region.heat.max() > 1
+    assert np.array(region.peak) * 9 // 32 == pytest.approx((1, 7)) and region.decisive and region.heat.max() > 1
 
 
 def test_a_spot_is_only_context_where_the_whole_image_leads(alike):
@@ -100,11 +101,11 @@ def test_the_view_colours_the_peak_within_a_centre_crop():
     heat, picture = np.zeros((4, 4), np.float32), Image.new("RGB", (400, 200))
     heat[0, 3] = 2
     region = Region(heat, IMAGENET)
-    assert find_seen_box(region, picture).ravel().tolist() == [0.28125, 0.0625, 0.71875, 0.9375]
+    assert find_covered_box(region, picture.size) == (0.28125, 0.0625, 0.71875, 0.9375)
     (section,) = draw(region, picture)
     shown = np.asarray(section.rows[0].tiles[0].image).astype(int)
     rows, columns = np.nonzero(shown[..., 0] - shown[..., 2] > 60)
-    assert (rows.mean() / 112, columns.mean() / 224) == pytest.approx((0.17, 0.66), abs=0.03)
+    assert (rows.mean() / 200, columns.mean() / 400) == pytest.approx((0.17, 0.66), abs=0.03)
     assert "at the top right" in section.text and not draw(region, None)[0].rows
 
 
@@ -114,5 +115,6 @@ def test_a_smear_on_a_real_tile(data_root):
     smeared, mask = with_defect(tiles.pop(), "smear", np.random.default_rng(0))
     explanation = Monitor(false_alarm=0.1).fit(tiles).explain(smeared)
     assert explanation.is_ood and explanation.reason.startswith("one unusual region")
-    peak = (np.array(explanation.findings[0].evidence.peak) + 0.5) / 16
+    region = explanation.findings[0].evidence
+    peak = (np.array(region.peak) + 0.5) / region.heat.shape
     assert np.abs(np.argwhere(mask) / mask.shape - peak).max(1).min() < 1 / 16

@@ -159,10 +159,19 @@ class Auto(Detector):
         """Return the highest heat that any evidence gives each place, unless only features are read."""
         if not self.taps:
             return None
-        grid = next((member.grid_ for member in self.members if isinstance(member, Details)), _COARSE_GRID)
+        first = self.members[1]
+        grid = first.grid_ if isinstance(first, Details) else _COARSE_GRID
         pairs = zip(self.members, Fusion(**self.fusion_).find_alarms(alarm).tolist(), strict=True)
-        heats = [member.compute_heat(signals, own, grid) for member, own in pairs if isinstance(member, MapDetector)]
-        return torch.stack(heats).amax(0)
+        heats = {
+            type(member): member.compute_heat(signals, own, grid)
+            for member, own in pairs
+            if isinstance(member, MapDetector)
+        }
+        if isinstance(first, Details):
+            # Where the zoomed view raises the alarm, coarser maps of the same defect would only blur its outline.
+            covered = first.mark_view() * (heats[Details].amax((1, 2), keepdim=True) > 1)
+            heats |= {kind: heats[kind] * (1 - covered) for kind in (Patch, Foreign) if kind in heats}
+        return torch.stack(list(heats.values())).amax(0)
 
     def find_regions(self, signals: Signals, alarm: float | None = None) -> list[Region | None]:
         """Make the heat map of each image in which a region leads the score or stands out."""

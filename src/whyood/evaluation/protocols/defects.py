@@ -17,9 +17,10 @@ from whyood.evaluation.pixel_metrics import PixelCounts
 from whyood.evaluation.protocols.products import Case, Product, find_products
 from whyood.images import decode, make_thumbnail
 from whyood.io.atomic import StrPath
-from whyood.models.options import Model
+from whyood.models.options import Model, Preprocessing
 from whyood.monitor import Monitor
 from whyood.results.results import Results
+from whyood.specs import suggest_keywords
 
 _MOST_MISSES, _MOST_FALSE_ALARMS = 6, 3
 _PICTURE_SIDE = 512
@@ -61,13 +62,22 @@ class Defects(Outcome):
         write_page(render_defects(self), path)
 
 
+@suggest_keywords
 def defects(
     data: StrPath | Sequence[StrPath],
     *,
     model: Model | None = None,
     detectors: Detectors | None = None,
+    false_alarm: float = 0.05,
     most_normal: int | None = None,
-    **options: Any,
+    resolution: int | None = None,
+    seed: int = 0,
+    weights: StrPath | None = None,
+    preprocess: Preprocessing | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    cache: bool = True,
+    ray: str | None = None,
 ) -> Defects:
     """Measure how well defects are found and located, by a monitor for each product.
 
@@ -75,8 +85,16 @@ def defects(
         data: One or more folders, each a product or a data set of them, laid out as MVTec AD or VisA is.
         model: The image model, as in `Monitor`.
         detectors: The detectors, as in `Monitor`.
+        false_alarm: The share of good images that may be flagged.
         most_normal: Fit on at most this many of a product's good images, evenly spaced.
-        **options: Any other keywords of `Monitor`, such as `false_alarm` and `resolution`.
+        resolution: The longer side at which small defects are searched for, as in `Monitor`.
+        seed: Seeds every split and random choice.
+        weights: A file of your own weights for the model.
+        preprocess: How an image becomes the model's input, as in `Monitor`.
+        device: Where the model runs: "auto", "cpu", "cuda", "cuda:1" or "mps".
+        precision: "float32", "bfloat16", "float16", "int8", or "auto" for the fastest that keeps the accuracy.
+        cache: Whether to keep the model's outputs on disk. Without it, each test image is read twice.
+        ray: The HOST:PORT of a Ray cluster to run the model on, or "auto" for that of this machine.
 
     Returns:
         Each product's image AUROC, pixel AUROC and AUPRO, the shares of defective and of good images that are
@@ -88,7 +106,10 @@ def defects(
     Example:
         >>> defects("mvtec").report("defects.html")
     """
-    rows, tables, mistakes, failures, notes = [], [], [], [], []
+    options: dict[str, Any] = {"false_alarm": false_alarm, "resolution": resolution, "seed": seed, "weights": weights}
+    options |= {"preprocess": preprocess, "device": device, "precision": precision, "cache": cache, "ray": ray}
+    mistakes: list[Mistake] = []
+    rows, tables, failures, notes = [], [], [], []
     for product in find_products(data if isinstance(data, Sequence) and not isinstance(data, str) else [data]):
         train = product.train[:: max(1, len(product.train) // (most_normal or len(product.train) or 1))][:most_normal]
         monitor = Monitor(model, detectors, thumbnails=False, **options).fit(train, labels="none", unseen=True)
