@@ -10,7 +10,7 @@ from whyood import WhyoodError
 from whyood.evaluation import defects
 from whyood.evaluation.pixel_metrics import PixelCounts
 
-TOY = ("--model", "tests.toys:features_only", "--preprocess", toys.PREPROCESS, "--resolution", "192")
+TOY = ("--model", "tests.toys:features_only", "--preprocess", toys.PREPROCESS, "--resolution", "64")
 
 
 def test_aupro_weighs_each_defect_alike():

@@ -119,7 +119,7 @@ def test_an_interrupted_run_picks_up_where_it_stopped(normal_folder, ran, monkey
 
     with pytest.raises(KeyboardInterrupt):
         read(Source("some", until_interrupted))
-    saved = count_entries() // 4
+    saved = count_entries() // 5
     ran()
     resumed = read(normal_folder)
     assert saved >= 32 and saved + ran() == 150
@@ -185,7 +185,7 @@ def test_a_damaged_or_unwritable_cache_stops_nothing(new_folder, whyood, monkeyp
     assert whyood("cache").status == 1
     assert whyood("cache", "--clear").status == 0
     read(new_folder)
-    assert count_entries() == 160
+    assert count_entries() == 200
     monkeypatch.setenv("WHYOOD_CACHE", str(get_cache_path() / "below a file"))
     assert len(read(new_folder)) == 40
 
@@ -224,9 +224,9 @@ def test_bytes_and_detections_come_back_too():
 @pytest.mark.parametrize("damage", ["zeroblob(length(value))", "substr(value, 1, 60)", "NULL", "'text'", "other"])
 def test_a_damaged_value_is_never_believed_and_is_replaced(new_folder, ran, damage):
     expected = read(new_folder).features
-    other = "(SELECT value FROM entries AS e WHERE e.rowid = entries.rowid + 4)"  # that of the next image
+    other = "(SELECT value FROM entries AS e WHERE e.rowid = entries.rowid + 5)"  # that of the next image
     with closing(sqlite3.connect(get_cache_path())) as database, database:
-        database.execute(f"UPDATE entries SET value = {other if damage == 'other' else damage} WHERE rowid <= 8")
+        database.execute(f"UPDATE entries SET value = {other if damage == 'other' else damage} WHERE rowid <= 10")
     ran()
     for computed in (2, 0):
         torch.testing.assert_close(read(new_folder).features, expected)

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import io
 import os
 import re
 import signal
@@ -261,7 +262,7 @@ def test_the_command_serves_until_it_is_told_to_stop(saved, tmp_path):
 
 
 def test_a_verdict_has_the_columns_of_the_table():
-    assert list(Verdict.model_fields) == [*COLUMNS, "scores"]
+    assert list(Verdict.model_fields) == [*COLUMNS, "scores", "regions"]
 
 
 def test_every_image_of_a_form_gets_an_answer_with_or_without_a_name(client):
@@ -291,3 +292,21 @@ def test_an_upload_that_a_shutdown_cuts_off_gets_503():
 
     with ThreadPoolExecutor(1) as pool, pytest.raises(HTTPException, match="503"):
         pool.submit(asyncio.run, cut_off()).result()
+
+
+def test_each_image_gets_its_own_regions():
+    from fastapi.testclient import TestClient
+
+    from tests.monitor.test_regions import draw_boards, fit, mark
+    from whyood.serve import create_app
+
+    monitor, (board,) = fit(cache=False), draw_boards(1, seed=1)[0]
+    images, files = [board, mark(board, 150, 70), mark(board, 60, 10)], []
+    for image in images:
+        image.save(file := io.BytesIO(), "PNG")
+        files.append(("images", ("board.png", file.getvalue())))
+    with TestClient(create_app(monitor), "http://127.0.0.1", client=("127.0.0.1", 1)) as client:
+        answers = client.post("/score", files=files).json()["results"]
+    found = [[row, f"[{row}]", *box.values()] for row, answer in enumerate(answers) for box in answer["regions"]]
+    assert found == [list(vars(box).values()) for box in monitor.score(images).regions]
+    assert {box[0] for box in found} == {1, 2}

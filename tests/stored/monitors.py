@@ -70,6 +70,9 @@ MONITORS = {
     "several": Stored(toy_images, {"detectors": _SEVERAL, **_TOY}, toy_model=True),
     "guard": Stored(toy_images, _TOY, toy_model=True),
     "updated": Stored(toy_images, {"detectors": ["auto", "knn:k=3"], **_TOY}, toy_model=True, updated=True),
+    "zoomed": Stored(
+        toy_images, {"detectors": "auto", "resolution": 64, "roi": np.tri(40, k=12), **_TOY}, toy_model=True
+    ),
     "code": Stored(toy_images, {"detectors": "code:epochs=2,traced=4", **_TOY}, toy_model=True),
     "default_float32": Stored(toy_images, {"precision": "float32"}, downloads=True),
     "default_bfloat16": Stored(toy_images, {"precision": "bfloat16"}, downloads=True),

@@ -15,6 +15,7 @@ from whyood.images.roi import Roi
 
 _LEAST_CELLS = 256 * 256  # a coarse heat map is smoothed to this many before it is outlined
 _EDGE, _OF_PEAK = 0.75, 0.5
+_OF_HIGHEST = 0.3  # a very strong defect warms the whole frame, and lower peaks are then no more than that
 _MOST_BOXES = 50
 
 
@@ -46,7 +47,7 @@ class RegionBox:
 def outline_regions(region: Region, size: tuple[int, int], roi: Roi | None = None) -> dict[str, Any]:
     """Return a value of `OUTLINE` for a frame of `size` (width, height), with the strongest box first.
 
-    There is a box around each peak above 1, and around the highest in any case.
+    There is a box around the highest peak, and around each other that is above 1 and not far below the highest.
     """
     left, top, right, bottom = bounds = scale_box(find_covered_box(region, size, roi), size)
     width, height = right - left, bottom - top
@@ -117,6 +118,6 @@ def _separate_peaks(heat: np.ndarray) -> list[tuple[np.ndarray, float]]:
     peaks = np.array([np.inf, *ndimage.maximum(heat, areas, range(1, count + 1))])
     pieces, count = ndimage.label(heat >= _OF_PEAK * peaks[areas])
     for piece, peak in enumerate(ndimage.maximum(heat, pieces, range(1, count + 1)), 1):
-        if peak >= least:
+        if peak >= max(least, _OF_HIGHEST * heat.max()):
             found.append((float(peak), piece))
     return [(pieces == piece, peak) for peak, piece in sorted(found, reverse=True)[:_MOST_BOXES]]

@@ -61,7 +61,7 @@ def test_a_spot_is_named_and_mapped(alike):
     new = signals(features([0], 0.05, seed=1), spotted())
     region = alike.explain(new)
     assert alike.reasons(new) == ["one unusual region, at the top right"]
-    assert np.array(region.peak) * 9 // 32 == pytest.approx((1, 7)) and region.decisive and region.heat.max() > 1
+    assert region.peak == (1, 7) and region.decisive and region.heat.max() > 1
 
 
 def test_a_spot_is_only_context_where_the_whole_image_leads(alike):

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
@@ -33,10 +32,6 @@ class Details(BankDetector):
         rows, columns = self._get_packed(data.signals).shape[1:3]
         self.grid_ = round(2 * rows / (bottom - top)), round(2 * columns / (right - left))
         """A grid over the whole frame, with four cells for each patch."""
-
-    def mark_view(self) -> Tensor:
-        """Return `grid_` with 1 where the zoomed view lies, and 0 elsewhere."""
-        return self._place_maps(torch.ones(1, 1, 1), None)
 
     def _place_maps(self, maps: Tensor, grid: Grid | None) -> Tensor:
         rows, columns = grid or self.grid_

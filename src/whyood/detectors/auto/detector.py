@@ -26,8 +26,7 @@ from whyood.models.network import Network
 from whyood.signals.signals import Need, Signals, Tap
 from whyood.signals.store import Store
 
-_NAMED = {kind.__name__: kind for kind in (WholeImage, Details, Patch, Foreign, Arrangement, Quality)}
-_COARSE_GRID = 32, 32
+_NAMED = {kind.__name__: kind for kind in (Details, Patch, Foreign, Arrangement, Quality)}
 
 
 @dataclass
@@ -82,7 +81,7 @@ class Auto(Detector):
         self.members: list[Any] = [whole, *(member.fit(data, context) for member, _ in weighed)]
         """The kinds of evidence, each a detector."""
         self.fusion_ = Fusion.weighted(
-            [getattr(member, "normal_", np.zeros(1)) for member in self.members],  # quality is standardised already
+            self._list_normal_scores(),
             [0.0, *(weight for _, weight in weighed)],
             self.constants.usual_spread,
             [self.constants.foreign_slope if isinstance(member, Foreign) else 1 for member in self.members],
@@ -102,8 +101,9 @@ class Auto(Detector):
     def load_state(self, state: dict[str, Any]) -> Self:
         """Take over what `state` returned, members included."""
         learned = dict(state["learned"])
-        saved = learned.pop("members_")
-        self.members = [_NAMED[member["class"]](**member["settings"]).load_state(member) for member in saved]
+        whole, *others = learned.pop("members_")
+        self.members = [WholeImage(**whole["settings"]).load_state(whole)]
+        self.members += [_NAMED[member["class"]](**member["settings"]).load_state(member) for member in others]
         return super().load_state({**state, "learned": learned})
 
     def use(self, network: Network | None) -> Self:
@@ -159,24 +159,25 @@ class Auto(Detector):
         """Return the highest heat that any evidence gives each place, unless only features are read."""
         if not self.taps:
             return None
-        first = self.members[1]
-        grid = first.grid_ if isinstance(first, Details) else _COARSE_GRID
-        pairs = zip(self.members, Fusion(**self.fusion_).find_alarms(alarm).tolist(), strict=True)
-        heats = {
-            type(member): member.compute_heat(signals, own, grid)
-            for member, own in pairs
-            if isinstance(member, MapDetector)
-        }
-        if isinstance(first, Details):
-            # Where the zoomed view raises the alarm, coarser maps of the same defect would only blur its outline.
-            covered = first.mark_view() * (heats[Details].amax((1, 2), keepdim=True) > 1)
-            heats |= {kind: heats[kind] * (1 - covered) for kind in (Patch, Foreign) if kind in heats}
+        heats: dict[type, Tensor] = {}
+        grid = None  # that of the finest evidence, which comes first
+        for member, own in zip(self.members, Fusion(**self.fusion_).find_alarms(alarm).tolist(), strict=True):
+            if isinstance(member, MapDetector):
+                heat = heats[type(member)] = member.compute_heat(signals, own, grid)
+                grid = heat.shape[1], heat.shape[2]
+        if (fine := heats.get(Details)) is not None:
+            # A coarser map of a defect that the zoomed view finds would only blur its outline. The arrangement's
+            # stays where it is the stronger, since a missing part is larger than any odd patch of it.
+            for kind in list(heats)[1:]:
+                peak = _find_peak(heats[kind])
+                found = _find_peak(fine * (heats[kind] > peak / 2))
+                heats[kind] = heats[kind] * (found <= (peak.clamp_min(1) if kind is Arrangement else 1))
         return torch.stack(list(heats.values())).amax(0)
 
     def find_regions(self, signals: Signals, alarm: float | None = None) -> list[Region | None]:
         """Make the heat map of each image in which a region leads the score or stands out."""
         with self._full_precision():
-            heats = self.compute_heat(signals, self.constants.usual_alarm if alarm is None else alarm)
+            heats = self.compute_heat(signals, self._estimate_alarm() if alarm is None else alarm)
             if heats is None:
                 return [None] * len(signals)
             preprocess, regions = self.context.network.preprocess if self.context.network else None, []
@@ -187,6 +188,18 @@ class Auto(Detector):
                 regions.append(Region(heat, preprocess, leads, fault) if is_shown else None)
         return regions
 
+    def _estimate_alarm(self) -> float:
+        """Return about the score that 1 normal image in 20 reaches."""
+        highs = [np.quantile(scores, 0.95) for scores in self._list_normal_scores()]
+        return float(Fusion(**self.fusion_).combine(np.array([highs])))
+
+    def _list_normal_scores(self) -> list[np.ndarray]:
+        return [getattr(member, "normal_", np.zeros(1)) for member in self.members]  # quality is standardised already
+
     def explain(self, signals: Signals) -> Region | None:
         """Return one image's heat map, if a region leads its score or stands out."""
         return self.find_regions(signals)[0]
+
+
+def _find_peak(heat: Tensor) -> Tensor:
+    return heat.amax((1, 2), keepdim=True)

@@ -22,8 +22,6 @@ class AutoSettings:
     foreign_slope: float = 2.0
     """Every varied image has some odd corner, so this evidence starts late and rises fast."""
     quality: float = -4.5
-    usual_alarm: float = 2.0
-    """About where the threshold for 5% lies. It scales heat maps where no monitor gives its own."""
     shown_heat: float = 0.8
     """A heat map that doesn't lead the score is shown from this peak."""
     usual_spread: float = 0.2

@@ -83,8 +83,9 @@ class MapDetector(Detector):
     def _place_maps(self, maps: Tensor, grid: Grid | None) -> Tensor:
         """Resize maps to a grid over the model's input."""
         if self.between_cells:
-            maps = pad(maps[:, None], (1, 1, 1, 1), "replicate")
-            return interpolate(maps, grid or maps.shape[2:], mode="bilinear", align_corners=True)[:, 0]
+            grid = grid or (4 * (maps.shape[1] + 1), 4 * (maps.shape[2] + 1))
+            corners = pad(maps[:, None], (1, 1, 1, 1), "replicate")
+            return interpolate(corners, grid, mode="bilinear", align_corners=True)[:, 0]
         return interpolate(maps[:, None], grid, mode="bilinear")[:, 0] if grid else maps
 
     def name_faults(self, signals: Signals) -> list[str]:

@@ -44,7 +44,7 @@ class Region:
     @property
     def widespread(self) -> bool:
         """Whether too much of the image is unusual to speak of one region."""
-        return not self.fault and bool((self.heat > self.heat.max() / 2).mean() > _WIDESPREAD)
+        return not self.fault and bool((self.heat > max(1, self.heat.max() / 2)).mean() > _WIDESPREAD)
 
     @property
     def position(self) -> str:
