@@ -33,8 +33,8 @@ def draw(pool, count, seed):
     return Source.of("normal", shuffled[:count]), Source.of("new", shuffled[count : count + _MOST_NEW])
 
 
-def measure_rate(normal, new, detectors=None):
-    return Monitor(detectors=detectors).fit(normal).score(new, explain=0).rejected.mean()
+def measure_rate(normal, new, detectors=None, resolution=None):
+    return Monitor(detectors=detectors, resolution=resolution).fit(normal).score(new, explain=0).rejected.mean()
 
 
 def describe(rates):
@@ -43,11 +43,13 @@ def describe(rates):
 
 
 def independent():
-    """The default, on independent images."""
+    """The default, on independent images. Factory parts get one resolution, so that the draws share the cache."""
     pools, rows = read_pools(), []
     for count, draws in ((30, 16), (100, 8), (1000, 4)):
-        large = [pool for pool in pools.values() if len(pool) > count]
-        rows.append([f"{count:,}", *describe([measure_rate(*draw(p, count, s)) for p in large for s in range(draws)])])
+        for kind, names, resolution in (("photographs and digits", _PHOTOGRAPHS, None), ("factory parts", _PARTS, 448)):
+            sets = [draw(pools[name], count, s) for name in names if len(pools[name]) > count for s in range(draws)]
+            if rates := [measure_rate(*sides, resolution=resolution) for sides in sets]:
+                rows.append([f"{count:,} {kind}", *describe(rates)])
     print_table("Normal images|Draws|False alarms|Deviation", rows)
 
 

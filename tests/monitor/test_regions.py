@@ -60,6 +60,7 @@ def test_two_marks_get_two_boxes_in_pixels_of_the_upright_source(zoomed, board, 
         left, right = sorted((box for box in results.regions if box.row == row), key=lambda box: box.x)
         assert holds(left, 60, 10) and holds(right, 150, 70) and left.x + left.width < right.x
         assert results.mask(row).sum() == left.area + right.area
+    assert results[1]["reason"].startswith(("several unusual regions", "something"))
     assert results.mask(0).shape == SIZE[::-1] and not results.mask(0).any()
 
 
@@ -78,6 +79,7 @@ def test_no_image_that_passes_has_heat_above_1(detectors, board):
     peaks, flagged = np.array([heat.max() for heat in monitor.heat_maps(images)]), monitor.score(images).rejected
     assert 0 < flagged.sum() < 30 and peaks[~flagged].max() <= 1 < peaks[-1]
     assert flagged[peaks > 1].all()
+    assert set(np.flatnonzero(peaks > 1)) <= {box.row for box in monitor.score(images).regions}
 
 
 def test_heat_maps_skip_what_cannot_be_read_and_need_a_detector_of_regions(zoomed, board):

@@ -148,6 +148,18 @@ class Detector:
         """
         return [self.evidence or f"unusual by the {self.name} score"] * len(signals)
 
+    def reasons_from(self, signals: Signals, regions: Sequence[Any]) -> list[str]:
+        """Give `reasons` that agree with some heat maps.
+
+        Args:
+            signals: The images' signals.
+            regions: What `find_regions` gave for them.
+
+        Returns:
+            A short phrase for each image.
+        """
+        return self.reasons(signals)
+
     def explain(self, signals: Signals) -> object | None:
         """Show the evidence for one image.
 

@@ -80,11 +80,9 @@ class FittedMonitor:
 
         leaders = self.fusion.find_leaders(columns) if self.fusion else np.zeros(count, int)
         reasons, classes, confidences = np.full(count, None), np.full(count, None), np.full(count, np.nan)
-        regions, alarms = np.full(count, None), self.find_alarms(rate)
-        for column, detector in enumerate(self.ensemble.detectors.scoring.values()):
-            if rows := np.flatnonzero((p_values <= rate) & (leaders == column)).tolist():
-                flagged = signals[rows]
-                reasons[rows], regions[rows] = detector.reasons(flagged), detector.find_regions(flagged, alarms[column])
+        regions = np.full(count, None)
+        if len(rows := np.flatnonzero(p_values <= rate)):
+            reasons[rows], regions[rows] = self._find_causes(signals[rows.tolist()], leaders[rows], rate)
         if rises is not None:
             rise, kinds = (part.numpy() for part in rises.max(1))
             for row in np.flatnonzero((p_values <= rate) & (2 * rise > scores - np.median(self.calibration.scores))):
@@ -95,6 +93,22 @@ class FittedMonitor:
             classes[:] = [self.ensemble.space.classes[number] for number in predict_classes(signals.logits).tolist()]
             confidences = signals.logits.double().softmax(1).amax(1).numpy()
         return Verdicts(scores, p_values, columns, leaders, classes, confidences, reasons, known, regions)
+
+    def _find_causes(self, flagged: Signals, leaders: np.ndarray, rate: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return each image's reason and region: its leading detector's, or another's region that passes 1."""
+        reasons, regions = np.full((2, len(flagged)), None)
+        alarms = self.find_alarms(rate)
+        for column, detector in enumerate(self.ensemble.detectors.scoring.values()):
+            found, rows = detector.find_regions(flagged, alarms[column]), np.flatnonzero(leaders == column).tolist()
+            for row, region in enumerate(found or ()):
+                if region and (leaders[row] == column or (regions[row] is None and region.heat.max() > 1)):
+                    regions[row] = region
+            if rows:
+                led = flagged if len(rows) == len(flagged) else flagged[rows]
+                reasons[rows] = (
+                    detector.reasons_from(led, [found[row] for row in rows]) if found else detector.reasons(led)
+                )
+        return reasons, regions
 
     def find_alarms(self, rate: float) -> list[float]:
         """Return the score above which each detector alone has an image flagged, or beyond all the normal ones."""

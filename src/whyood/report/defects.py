@@ -27,7 +27,7 @@ def render_defects(result: Defects) -> str:
         Section(
             f"{product}: {'missed defects, the lowest score' if missed else 'false alarms, the highest score'} first",
             rows=list(map(_draw_mistake, mistakes)),
-            side=260,
+            side=240,
         )
         for (product, missed), mistakes in groupby(
             result.mistakes, lambda mistake: (mistake.product, bool(mistake.kind))

@@ -9,14 +9,12 @@ import numpy as np
 from PIL import Image
 
 from whyood.detectors.patch import Region
+from whyood.detectors.patch.peaks import separate_peaks
 from whyood.extraction.inputs import find_seen_box
 from whyood.images.cropping import WHOLE_FRAME, Box, find_nearest_cells, nest_box, resize_mask, scale_box
 from whyood.images.roi import Roi
 
 _LEAST_CELLS = 256 * 256  # a coarse heat map is smoothed to this many before it is outlined
-_EDGE, _OF_PEAK = 0.75, 0.5
-_OF_HIGHEST = 0.3  # a very strong defect warms the whole frame, and lower peaks are then no more than that
-_MOST_BOXES = 50
 
 
 @dataclass(frozen=True)
@@ -45,10 +43,7 @@ class RegionBox:
 
 
 def outline_regions(region: Region, size: tuple[int, int], roi: Roi | None = None) -> dict[str, Any]:
-    """Return a value of `OUTLINE` for a frame of `size` (width, height), with the strongest box first.
-
-    There is a box around the highest peak, and around each other that is above 1 and not far below the highest.
-    """
+    """Return a value of `OUTLINE` for a frame of `size` (width, height), with the strongest box first."""
     left, top, right, bottom = bounds = scale_box(find_covered_box(region, size, roi), size)
     width, height = right - left, bottom - top
     scale = min(1.0, math.sqrt(max(_LEAST_CELLS, region.heat.size) / (width * height)))
@@ -59,7 +54,7 @@ def outline_regions(region: Region, size: tuple[int, int], roi: Roi | None = Non
     pixels = np.outer(np.bincount(rows), np.bincount(columns))
 
     boxes, mask = [], np.zeros(heat.shape, bool)
-    for cells, strength in _separate_peaks(heat):
+    for cells, strength in separate_peaks(heat):
         mask |= cells
         (y, last_y), (x, last_x) = (
             np.flatnonzero(cells.any(axis)[places])[[0, -1]].tolist() for axis, places in ((1, rows), (0, columns))
@@ -105,19 +100,3 @@ def draw_mask(outline: dict[str, Any] | None, size: tuple[int, int]) -> np.ndarr
         cells = np.asarray(Image.open(io.BytesIO(outline["mask"]), formats=["PNG"]))
         mask[top:bottom, left:right] = resize_mask(cells, right - left, bottom - top)
     return mask
-
-
-def _separate_peaks(heat: np.ndarray) -> list[tuple[np.ndarray, float]]:
-    """List the cells and the peak of each region, the highest first. A strong one is cut to half its height."""
-    from scipy import ndimage
-
-    least, found = min(1.0, float(heat.max())), []
-    if least <= 0:
-        return []
-    areas, count = ndimage.label(heat >= _EDGE * least)
-    peaks = np.array([np.inf, *ndimage.maximum(heat, areas, range(1, count + 1))])
-    pieces, count = ndimage.label(heat >= _OF_PEAK * peaks[areas])
-    for piece, peak in enumerate(ndimage.maximum(heat, pieces, range(1, count + 1)), 1):
-        if peak >= max(least, _OF_HIGHEST * heat.max()):
-            found.append((float(peak), piece))
-    return [(pieces == piece, peak) for peak, piece in sorted(found, reverse=True)[:_MOST_BOXES]]

@@ -142,3 +142,10 @@ def test_an_image_far_from_all_normal_ones_is_unusual_however_sure_the_classifie
     fitted = Auto().fit(features=features(LABELS, 0.03).abs(), logits=logits)
     far = Signals(3 * features([9], 0.03).abs(), torch.tensor([[20.0, 0, 0]]))
     assert fitted.score(far)[0] > 3 and fitted.reasons(far) == [UNLIKE]
+
+
+@pytest.mark.parametrize(("count", "passes"), [(45, True), (300, False)])
+def test_a_kind_seen_once_is_normal_only_in_a_small_set(count, passes):
+    whole = WholeImage(layout=False).fit(features=features([0] * (count - 1) + [1], 0.07))
+    like, unlike = (whole.score(features=features([kind] * 20, 0.07, seed=1)) for kind in (1, 2))
+    assert (np.median(like - np.median(whole.normal_)) < 0.75 * np.median(unlike - np.median(whole.normal_))) == passes

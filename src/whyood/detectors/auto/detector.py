@@ -125,10 +125,14 @@ class Auto(Detector):
 
     def reasons(self, signals: Signals) -> list[str]:
         """Name the evidence that adds most to each image's score, and any plain fault in its exposure or sharpness."""
+        return self.reasons_from(signals, self.find_regions(signals))
+
+    def reasons_from(self, signals: Signals, regions: Sequence[Region | None]) -> list[str]:
+        """Give those reasons, with the words of each region that leads."""
         reasons, leaders = self.whole.reasons(signals), self._find_leaders(signals)
         if not self.taps:
             return reasons
-        for row, region in enumerate(self.find_regions(signals)):
+        for row, region in enumerate(regions):
             if region and region.decisive:
                 reasons[row] = UNLIKE if region.widespread else region.reason
         quality = next(member for member in self.members if isinstance(member, Quality))

@@ -103,7 +103,11 @@ class MapDetector(Detector):
 
     def reasons(self, signals: Signals) -> list[str]:
         """Say where each image's most unusual region is."""
-        return [region.reason for region in self.find_regions(signals)]
+        return self.reasons_from(signals, self.find_regions(signals))
+
+    def reasons_from(self, signals: Signals, regions: Sequence[Region]) -> list[str]:
+        """Put each region in words."""
+        return [region.reason for region in regions]
 
     def explain(self, signals: Signals) -> Region:
         """Return one image's heat map."""

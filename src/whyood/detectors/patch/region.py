@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from whyood.detectors.patch.peaks import separate_peaks
 from whyood.models.preprocess import Preprocess
 
 _WIDESPREAD = 1 / 3
@@ -57,4 +58,6 @@ class Region:
         """The reason for an alarm that this map raised."""
         if self.widespread:
             return "unusual over much of the frame"
+        if not self.fault and len(separate_peaks(self.heat)) > 1:
+            return f"several unusual regions, the strongest {self.position}"
         return f"{self.fault or 'one unusual region'}, {self.position}"

@@ -11,7 +11,7 @@ from whyood.images.cropping import scale_box
 from whyood.report.sections import Section, Tile, TileRow
 from whyood.results.regions import find_covered_box, outline_regions, resize_heat
 
-_SIDE, _DRAWN = 200, 400
+_SIDE, _DRAWN = 184, 400
 _MOST_CLOSE_UPS = 3
 _AROUND, _LEAST_CLOSE_UP = 1.6, 0.2  # times the box's longer side, and of the frame's
 _WARM, _HOT, _BOX = (255, 214, 10), (230, 40, 20), (0, 220, 255)
