@@ -19,7 +19,7 @@ class Details(BankDetector):
     """Scores the eight patches of the zoomed view that are furthest from any normal patch."""
 
     hottest = 8
-    kept, drawn, favours_rare = 9000, 60_000, True
+    drawn, favours_rare = 48_000, True
 
     @property
     def taps(self) -> Sequence[Tap]:

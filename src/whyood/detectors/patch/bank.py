@@ -1,7 +1,10 @@
 """Detectors that compare each patch with the nearest in a bank of normal ones."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
+from hashlib import sha256
+from types import MappingProxyType
 from typing import ClassVar
 
 import torch
@@ -18,6 +21,7 @@ _MOST_FOR_AXES = 16_000
 _SEARCHED, _SEARCHED_TO_THIN = 128, 64  # directions
 _LEAST_VARIANCE = 0.01  # as a share of the mean
 _ROUNDS = 6
+_MOST_RECENT = 160
 _AT_ONCE = 512  # patches, whose distances to the bank fit in the processor's cache
 
 
@@ -35,8 +39,7 @@ class BankDetector(MapDetector):
     favours_rare: ClassVar[bool] = False
     """Whether the bank covers rare patches as well as common ones, and is not just a sample."""
 
-    _last: tuple[Tensor | None, Tensor | None] = None, None
-    """The latest patches and their maps, since a reason, a heat map and a score each ask for those."""
+    _recent: Mapping[tuple[bytes, int | None], Tensor] = MappingProxyType({})
 
     def _learn(self, data: Store) -> None:
         random = torch.Generator().manual_seed(0)  # the same images then give the same verdicts
@@ -66,21 +69,30 @@ class BankDetector(MapDetector):
 
     def compute_maps(self, signals: Signals) -> Tensor:
         """Return how unusual each part of each image is: (N, rows, columns)."""
-        packed, (last, maps) = self._get_packed(signals), self._last
-        if packed is not last or maps is None:
-            maps = self._measure(signals, None)
-            if not torch.compiler.is_exporting():
-                self._last = packed, maps
-        return maps
+        packed = self._get_packed(signals)
+        return self._measure(packed, None) if torch.compiler.is_exporting() else self._recall(packed, None)
 
     def _compute_left_out_maps(self, data: Store) -> Tensor:
         batches = data.only(Need.NOTHING, self.taps).batches()
         has_others = len(self._groups.unique()) > 1
-        return torch.cat([self._measure(batch, batch.groups if has_others else None) for batch in batches])
+        return torch.cat(
+            [self._recall(self._get_packed(batch), batch.groups if has_others else None) for batch in batches]
+        )
 
-    def _measure(self, signals: Signals, groups: Tensor | None) -> Tensor:
+    def _recall(self, packed: Tensor, groups: Tensor | None) -> Tensor:
+        """Measure only the images that were not measured lately. A score, a reason and a heat map each need a map."""
+        recent, without = self._recent, [None] * len(packed) if groups is None else groups.tolist()
+        keys = [(sha256(image.numpy().tobytes()).digest(), group) for image, group in zip(packed, without, strict=True)]
+        maps = {key: recent[key] for key in keys if key in recent}
+        if new := [row for row, key in enumerate(keys) if key not in maps]:
+            measured = self._measure(packed[new], None if groups is None else groups[new])
+            maps |= {keys[row]: found for row, found in zip(new, measured, strict=True)}
+            self._recent = dict([*recent.items(), *maps.items()][-_MOST_RECENT:])
+        return torch.stack([maps[key] for key in keys])
+
+    def _measure(self, packed: Tensor, groups: Tensor | None) -> Tensor:
         """Return the maps, with each image's own group in the bank left out if `groups` are given."""
-        packed, (bank, lengths), distances = self._get_packed(signals), self._working_copies, []
+        (bank, lengths), distances = self._working_copies, []
         cells = packed.shape[1] * packed.shape[2]
         for start in range(0, len(packed) * cells, _AT_ONCE):
             rows = self._whiten(packed.flatten(0, 2)[start : start + _AT_ONCE])
@@ -109,7 +121,7 @@ class BankDetector(MapDetector):
         if self.between_cells:
             hot = max_pool2d(hot.float(), 2, stride=1, padding=1) > 0
         self.added_ = torch.cat([self.added_, self._whiten(self._get_packed(signals)[hot]).half()])[-MOST_ADDED:]
-        self._last = None, None
+        self._recent = {}
         return True
 
     @cached_property
