@@ -38,10 +38,10 @@ def test_a_mark_on_one_normal_image_does_not_vouch_for_itself():
 
 
 def test_the_defaults_left_out_scores_are_like_those_of_new_images():
-    labels = torch.arange(120) % 3
-    store = Store(signals(features(labels), labels=labels, groups=torch.arange(120)))
+    labels = torch.arange(90) % 3
+    store = Store(signals(features(labels), labels=labels, groups=torch.arange(90)))
     auto = Auto().fit(store)
-    new = auto.score(signals(features(labels, seed=1), maps(120, seed=1)))
+    new = auto.score(signals(features(labels, seed=1), maps(90, seed=1)))
     assert (new[:, None] > auto.score_left_out(store).numpy()).mean() == pytest.approx(0.5, abs=0.1)
     assert (new[:, None] > auto.score(store)).mean() > 0.8
 

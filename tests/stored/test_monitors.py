@@ -15,6 +15,11 @@ FILES = [
 ]
 
 
+def count_one(reason):
+    """Format 1's release spoke of one region, however many there were."""
+    return reason.replace("several unusual regions, the strongest", "one unusual region,")
+
+
 @pytest.mark.parametrize("file", FILES)
 def test_a_stored_monitor_loads_and_scores_the_same(file, tmp_path):
     stored, expected = MONITORS[file.stem], pd.read_csv(file.with_suffix(".csv"), dtype={"predicted_class": str})
@@ -33,7 +38,7 @@ def test_a_stored_monitor_loads_and_scores_the_same(file, tmp_path):
                 table[column].astype(object).fillna("" if column != "is_ood" else False).tolist()
                 == expected[column].astype(object).fillna("").tolist()
             )
-        other_reasons = (table.reason.fillna("") != expected.reason.fillna("")).sum()
+        other_reasons = (table.reason.fillna("").map(count_one) != expected.reason.fillna("").map(count_one)).sum()
         assert other_reasons <= (stored.options["precision"] == "int8")
 
     explanation = monitor.explain(new[-1])

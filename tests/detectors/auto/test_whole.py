@@ -144,8 +144,10 @@ def test_an_image_far_from_all_normal_ones_is_unusual_however_sure_the_classifie
     assert fitted.score(far)[0] > 3 and fitted.reasons(far) == [UNLIKE]
 
 
-@pytest.mark.parametrize(("count", "passes"), [(45, True), (300, False)])
-def test_a_kind_seen_once_is_normal_only_in_a_small_set(count, passes):
-    whole = WholeImage(layout=False).fit(features=features([0] * (count - 1) + [1], 0.07))
-    like, unlike = (whole.score(features=features([kind] * 20, 0.07, seed=1)) for kind in (1, 2))
-    assert (np.median(like - np.median(whole.normal_)) < 0.75 * np.median(unlike - np.median(whole.normal_))) == passes
+@pytest.mark.parametrize(("count", "is_relative"), [(45, True), (61, False)])
+def test_in_a_small_set_distances_are_multiples_of_the_neighbours_own(count, is_relative):
+    normal, new = (torch.nn.functional.normalize(features([0] * size, 0.3, seed=size)) for size in (count, 100))
+    own = torch.cdist(normal, normal).square().sort().values[:, 1:11].mean(1)
+    nearest, rows = torch.cdist(new, normal).square().topk(10, largest=False)
+    scores = WholeImage(layout=False).fit(features=normal).score(features=new)
+    assert (np.corrcoef(scores, nearest.mean(1) / own[rows].mean(1))[0, 1] > 0.995) == is_relative

@@ -123,7 +123,8 @@ def test_every_tap_keeps_to_the_models_device():
     taps = [tap for name in DETECTORS for tap in create_detector(name).taps]
     assert len(taps) >= 4
     for tap in taps:
-        assert tap.reduce(torch.empty(2, 200, 19, 21, device="meta")).is_meta
+        maps = torch.empty(2, 500, 19, 21, device="meta")
+        assert tap.reduce([maps, maps[:, :64, :9]] if tap.zoomed else maps).is_meta
 
 
 def test_a_containers_quota_limits_the_cores(monkeypatch, two_cores):

@@ -171,11 +171,13 @@ class Auto(Detector):
                 grid = heat.shape[1], heat.shape[2]
         if (fine := heats.get(Details)) is not None:
             # A coarser map of a defect that the zoomed view finds would only blur its outline. The arrangement's
-            # stays where it is the stronger, since a missing part is larger than any odd patch of it.
-            for kind in list(heats)[1:]:
-                peak = _find_peak(heats[kind])
-                found = _find_peak(fine * (heats[kind] > peak / 2))
-                heats[kind] = heats[kind] * (found <= (peak.clamp_min(1) if kind is Arrangement else 1))
+            # stays where it adds more to the score, since a missing part is larger than any odd patch of it.
+            evidence = Fusion(**self.fusion_).standardise(self.score_evidence(signals))[..., None, None]
+            for column, kind in enumerate(list(heats)[1:], 2):
+                is_kept = _find_peak(fine * (heats[kind] > _find_peak(heats[kind]) / 2)) <= 1
+                if kind is Arrangement:
+                    is_kept = is_kept | (evidence[:, column] > evidence[:, 1])
+                heats[kind] = heats[kind] * is_kept
         return torch.stack(list(heats.values())).amax(0)
 
     def find_regions(self, signals: Signals, alarm: float | None = None) -> list[Region | None]:
