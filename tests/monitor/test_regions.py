@@ -1,6 +1,7 @@
 """Small defects and logical faults on drawn boards: found, named, boxed, and kept to an ROI."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from tests.support.boards import draw_board
 from whyood import Monitor, Results, UnsuitedError, UsageError
 from whyood.detectors.auto.faults import EXTRA, MISPLACED, MISSING
 from whyood.images import decode
+from whyood.images.decoding.decode import hash_pixels
 
 SIZE = 192, 128
 
@@ -182,3 +184,12 @@ def test_the_default_zooms_in_and_says_what_is_wrong(tmp_path):
 def test_large_photographs_are_not_zoomed_in_on(data_root):
     rooms = data.images("scenes/train.parquet", ["living_room"], 20)
     assert "Small defects" not in Monitor().fit([decode(room.data).image.resize((800, 600)) for room in rooms]).facts_
+
+
+def test_an_image_of_the_normal_set_has_no_heat_above_1(board):
+    odd = mark(board, 140, 60, 24)
+    monitor = fit(detectors=["patch", "knn:k=3"])
+    assert next(monitor.heat_maps([odd])).max() > 1
+    monitor._fitted = replace(monitor._fitted, added=np.array([hash_pixels(odd)]))
+    assert next(monitor.heat_maps([odd])).max() == pytest.approx(1)
+    assert not monitor.explain(odd).findings[0].evidence.flagged

@@ -128,7 +128,7 @@ class FittedMonitor:
                 heat = self.compute_heat(self.ensemble.add_logits(batch.signals), rate)
             if heat is None:
                 raise UnsuitedError(f"{join_first(self.ensemble.detectors.scoring)} can't make heat maps")
-            found = heat.numpy()
+            found = map(_limit_heat, heat.numpy(), self.recognise(batch.signals)[0])
         heats, preprocess = iter(found), plan.network.preprocess if plan.network else None
         for record in batch.records:
             if record.error or record.size is None:
@@ -216,9 +216,14 @@ class FittedMonitor:
         return Description(facts, self.gallery.list_typical(), tuple(findings))
 
 
+def _limit_heat(heat: np.ndarray, passes: bool) -> np.ndarray:
+    """Scale heat down to at most 1 if the image `passes`, as one of the normal set does whatever its score."""
+    return heat / max(1.0, float(heat.max())) if passes else heat
+
+
 def _complete_region(region: Region, neighbours: tuple[Example, ...], *, flagged: bool) -> Region:
-    """Add the verdict and the nearest normal image. An image may pass because it is known, whatever its heat."""
-    heat = region.heat if flagged else region.heat / max(1.0, float(region.heat.max()))
+    """Add the verdict and the nearest normal image."""
+    heat = _limit_heat(region.heat, not flagged)
     return replace(region, heat=heat, flagged=flagged, normal=neighbours[0].thumbnail if neighbours else None)
 
 
