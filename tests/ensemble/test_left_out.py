@@ -6,8 +6,10 @@ from tests import toys
 from tests.detectors.auto.examples import features, maps, noise, signals
 from whyood.detectors import KNN, Signals, Store
 from whyood.detectors.auto import Auto
+from whyood.detectors.auto.foreign import Foreign
 from whyood.detectors.patch import Patch
 from whyood.detectors.patch.prototypes import Prototypes
+from whyood.detectors.patch.tap import THINGS, pack_patches
 from whyood.detectors.statistics import Moments
 
 
@@ -71,3 +73,11 @@ def test_a_probe_is_fitted_again_without_each_image():
 def test_a_slow_detector_keeps_images_apart(normal_folder):
     facts = [toys.monitor(name).fit(normal_folder, unseen=True).facts_["Calibration"] for name in ("mds", "gram")]
     assert facts == ["150 images, each scored as by a fit without it", "39 images that nothing was fitted on"]
+
+
+def test_a_patch_banks_left_out_scores_are_like_those_of_new_images_with_few_patches_for_their_width():
+    def draw(count, seed):
+        return Signals(taps={THINGS.key: [pack_patches(noise(count, 96, 4, 4, seed=seed))]})
+
+    foreign = Foreign().fit(draw(30, 0))
+    assert (foreign.score(draw(200, 1))[:, None] > foreign.normal_).mean() == pytest.approx(0.5, abs=0.15)

@@ -128,7 +128,7 @@ class FittedMonitor:
                 heat = self.compute_heat(self.ensemble.add_logits(batch.signals), rate)
             if heat is None:
                 raise UnsuitedError(f"{join_first(self.ensemble.detectors.scoring)} can't make heat maps")
-            found = map(_limit_heat, heat.numpy(), self.recognise(batch.signals)[0])
+            found = map(_limit_heat, heat.numpy(), self.recognise(batch.signals)[0], strict=True)
         heats, preprocess = iter(found), plan.network.preprocess if plan.network else None
         for record in batch.records:
             if record.error or record.size is None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from hashlib import sha256
 from types import MappingProxyType
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,8 +21,21 @@ _MOST_FOR_AXES = 16_000
 _SEARCHED, _SEARCHED_TO_THIN = 128, 64  # directions
 _LEAST_VARIANCE = 0.01  # as a share of the mean
 _ROUNDS = 6
+_PARTS = 10  # in which the groups are left out of the axes
 _MOST_RECENT = 160
 _AT_ONCE = 512  # patches, whose distances to the bank fit in the processor's cache
+
+
+class _Space(NamedTuple):
+    """Whitening axes, with the bank's rows along the widest of them and their squared lengths."""
+
+    axes: Tensor
+    bank: Tensor
+    lengths: Tensor
+
+    @classmethod
+    def of(cls, axes: Tensor, bank: Tensor) -> _Space:
+        return cls(axes, bank, bank.square().sum(1))
 
 
 class BankDetector(MapDetector):
@@ -45,13 +58,20 @@ class BankDetector(MapDetector):
         random = torch.Generator().manual_seed(0)  # the same images then give the same verdicts
         patches, groups = self._draw_patches(data, random)
         self.centre_ = patches.mean(0)
-        centred = patches[:_MOST_FOR_AXES] - self.centre_
-        variances, axes = torch.linalg.eigh((centred.T @ centred).double() / len(centred))
-        scales = (variances.clamp_min(0) + _LEAST_VARIANCE * variances.mean() + 1e-12) ** -0.25
-        self.axes_ = (axes * scales).T.flip(0).float().contiguous()
-        rows = apply_linear(patches - self.centre_, self.axes_[:_SEARCHED])
+        centred = patches - self.centre_
+        parts = groups[:_MOST_FOR_AXES] % _PARTS
+        scatters = [(rows := centred[:_MOST_FOR_AXES][parts == part]).T @ rows for part in range(_PARTS)]
+        scatter, count = torch.stack(scatters).sum(0), len(parts)
+        self.axes_ = _find_axes(scatter / count)
+        rows = apply_linear(centred, self.axes_[:_SEARCHED])
         chosen = _choose_covering(rows, self.kept, random) if self.favours_rare else slice(self.kept)
         self.bank_, self._groups = rows[chosen].half(), groups[chosen]
+        # Axes suit the patches that they came from better than new ones, so each part is left out of these too.
+        self._spaces, kept = [], centred[chosen]
+        for part, own in enumerate(scatters):
+            others = int((parts != part).sum())
+            axes = _find_axes((scatter - own) / others) if 0 < others < count else self.axes_
+            self._spaces.append(_Space.of(axes, apply_linear(kept, axes[:_SEARCHED])))
         self.added_ = torch.zeros(0, len(self.axes_), dtype=torch.float16)
         """Patches of confirmed images, in all the directions, so that their like is then near."""
 
@@ -73,11 +93,13 @@ class BankDetector(MapDetector):
         return self._measure(packed, None) if torch.compiler.is_exporting() else self._recall(packed, None)
 
     def _compute_left_out_maps(self, data: Store) -> Tensor:
-        batches = data.only(Need.NOTHING, self.taps).batches()
-        has_others = len(self._groups.unique()) > 1
-        return torch.cat(
-            [self._recall(self._get_packed(batch), batch.groups if has_others else None) for batch in batches]
-        )
+        has_others, maps = len(self._groups.unique()) > 1, []
+        parts = data.gather("groups") % _PARTS
+        order = parts.argsort(stable=True)
+        for rows in filter(len, order.split(parts.bincount().tolist())):
+            for batch in data.subset(rows).only(Need.NOTHING, self.taps).batches():
+                maps.append(self._recall(self._get_packed(batch), batch.groups if has_others else None))
+        return torch.cat(maps)[order.argsort()]
 
     def _recall(self, packed: Tensor, groups: Tensor | None) -> Tensor:
         """Measure only the images that were not measured lately. A score, a reason and a heat map each need a map."""
@@ -91,11 +113,15 @@ class BankDetector(MapDetector):
         return torch.stack([maps[key] for key in keys])
 
     def _measure(self, packed: Tensor, groups: Tensor | None) -> Tensor:
-        """Return the maps, with each image's own group in the bank left out if `groups` are given."""
-        (bank, lengths), distances = self._working_copies, []
+        """Return the maps, with each image's own group in the bank left out if `groups` are given.
+
+        Those groups must all be of one part.
+        """
+        axes, bank, lengths = self._working_copy if groups is None else self._spaces[int(groups[0]) % _PARTS]
+        distances = []
         cells = packed.shape[1] * packed.shape[2]
         for start in range(0, len(packed) * cells, _AT_ONCE):
-            rows = self._whiten(packed.flatten(0, 2)[start : start + _AT_ONCE])
+            rows = self._whiten(packed.flatten(0, 2)[start : start + _AT_ONCE], axes)
             gaps = apply_linear(-2 * rows[:, :_SEARCHED], bank, lengths)
             if groups is not None:
                 for image in range(start // cells, (start + len(rows) - 1) // cells + 1):
@@ -112,22 +138,30 @@ class BankDetector(MapDetector):
         """Turn the patches' distances into maps."""
         return distances
 
-    def _whiten(self, packed: Tensor) -> Tensor:
-        return apply_linear(unpack_patches(packed) - self.centre_, self.axes_)
+    def _whiten(self, packed: Tensor, axes: Tensor) -> Tensor:
+        return apply_linear(unpack_patches(packed) - self.centre_, axes)
 
     def add_normal(self, signals: Signals) -> bool:
         """Add the images' hot patches to the bank. Past a limit, the earliest of those that were added go."""
         hot = self._find_hot(signals)
         if self.between_cells:
             hot = max_pool2d(hot.float(), 2, stride=1, padding=1) > 0
-        self.added_ = torch.cat([self.added_, self._whiten(self._get_packed(signals)[hot]).half()])[-MOST_ADDED:]
+        self.added_ = torch.cat([self.added_, self._whiten(self._get_packed(signals)[hot], self.axes_).half()])[
+            -MOST_ADDED:
+        ]
         self._recent = {}
         return True
 
     @cached_property
-    def _working_copies(self) -> tuple[Tensor, Tensor]:
-        bank = self.bank_.float()
-        return bank, bank.square().sum(1)
+    def _working_copy(self) -> _Space:
+        return _Space.of(self.axes_, self.bank_.float())
+
+
+def _find_axes(covariance: Tensor) -> Tensor:
+    """Return the matrix that half whitens, with the widest direction in its first row."""
+    variances, axes = torch.linalg.eigh(covariance.double())
+    scales = (variances.clamp_min(0) + _LEAST_VARIANCE * variances.mean().abs() + 1e-12) ** -0.25
+    return (axes * scales).T.flip(0).float().contiguous()
 
 
 def _choose_covering(rows: Tensor, count: int, random: torch.Generator) -> Tensor:
