@@ -14,7 +14,6 @@ from whyood.evaluation.protocols.products import find_products
 
 DESIGNED_ON = ("deeppcb", "loco_juice_bottle", "mvtec3d_tire")
 """The design saw every other test image of these, from the first of each kind, and nothing of the other sets."""
-FEW = 40
 
 
 def accuracy():
@@ -38,10 +37,10 @@ def _fit_whyood(files):
     return lambda others: monitor.score(others, explain=0).scores
 
 
-def _compare(methods):
+def _compare(methods, count):
     aurocs, seconds = {}, {name: np.zeros(2) for name in methods}
     for product in find_products([data.require_root() / "data" / "defects"]):
-        train = product.train[:: len(product.train) // FEW][:FEW]
+        train = product.train[:: len(product.train) // count][:count]
         is_good = np.array([case.kind is None for case in product.cases])
         if "whyood" in methods:
             Monitor().fit(train)  # the model is converted once for each size, and that is not timed
@@ -59,12 +58,12 @@ def _compare(methods):
 
 def anomaly_dino():
     """AUROC and time from 40 good images, without the cache."""
-    _compare({"whyood": _fit_whyood, "AnomalyDINO's recipe": fit_anomaly_dino})
+    _compare({"whyood": _fit_whyood, "AnomalyDINO's recipe": fit_anomaly_dino}, 40)
 
 
 def patchcore():
-    """It needs anomalib."""
-    _compare({"PatchCore": fit_patchcore})
+    """From 20 good images, since choosing its coreset is slow on a CPU. It needs anomalib."""
+    _compare({"PatchCore": fit_patchcore}, 20)
 
 
 PARTS = [accuracy, anomaly_dino, patchcore]
