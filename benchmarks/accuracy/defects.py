@@ -62,7 +62,10 @@ def anomaly_dino():
 
 
 def patchcore():
-    """From 20 good images, since choosing its coreset is slow on a CPU. It needs anomalib."""
+    """From 20 good images, since choosing its coreset is slow on a CPU. It needs anomalib.
+
+    With glibc, set MALLOC_MMAP_THRESHOLD_=4000000, or that choice takes over 20 GB.
+    """
     _compare({"PatchCore": fit_patchcore}, 20)
 
 
