@@ -1,9 +1,10 @@
 """Detectors together with their open models, and the one plan by which images are read for them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from whyood.detectors import Detector
 from whyood.ensemble.class_space import read_head_names, uses_model_head
 from whyood.ensemble.detector_set import (
     Detectors,
@@ -30,7 +31,7 @@ from whyood.models.loading.class_names import match_labels
 from whyood.models.loading.foreign_preprocess import UnknownPreprocessError
 from whyood.models.opening import Models, open_models
 from whyood.models.options import ModelOptions
-from whyood.signals.signals import Need
+from whyood.signals.signals import Need, Tap
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Pipeline:
             needs |= detector.needs | detector.wants
         if network and network.layers.map is None:
             needs &= ~Need.MAPS
-        taps = [tap for tap in list_taps(members) if rules.zoom or not tap.zoomed]
+        taps = _list_read_taps(members, rules)
         return cls(models, detectors, ExtractionPlan(network, models.finder, rules, needs, taps))
 
     @property
@@ -60,7 +61,7 @@ class Pipeline:
         for detector in scoring:
             needs |= detector.scoring_needs
             needs |= detector.wants & ~Need.PIXELS  # pixels that are only wanted are for explanations
-        return self.plan.limit_to(needs, [tap for tap in list_taps(scoring) if self.plan.rules.zoom or not tap.zoomed])
+        return self.plan.limit_to(needs, _list_read_taps(scoring, self.plan.rules))
 
     def extract_for_scoring(self, source: Source) -> Iterator[Batch]:
         """Yield batches of what the scoring detectors read."""
@@ -122,6 +123,11 @@ def open_pipeline(
     if normal:
         rules = settle_framing(rules, framing, models, normal, may_zoom=may_zoom)
     return Pipeline.of(models, chosen, rules)
+
+
+def _list_read_taps(detectors: Iterable[Detector], rules: InputRules) -> list[Tap]:
+    """List the detectors' taps, without the zoomed ones where there is no zoomed view."""
+    return [tap for tap in list_taps(detectors) if rules.zoom or not tap.zoomed]
 
 
 def _is_guarding(models: Models, detectors: DetectorSet, normal: Preview | None) -> bool:
